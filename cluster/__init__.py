@@ -1,0 +1,1 @@
+"""How work is launched: the command line, and joining or embedding Ray."""

@@ -1,0 +1,31 @@
+"""What a model says about a batch of scenes."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from lcm.scenes import Scenes
+
+
+@dataclass(frozen=True)
+class Triples:
+    """The asserted relations ⟨subject, predicate, object⟩ of a batch, sorted by scene; acyclic in each scene.
+
+    The object is the cause and the subject the effect. Every field has shape [triples].
+    """
+
+    scene: Tensor
+    subject: Tensor
+    predicate: Tensor  # index into `Graph.predicates`
+    object: Tensor
+    probability: Tensor
+
+
+@dataclass(frozen=True)
+class Inference:
+    objects: Scenes  # the objects found, or given, on the axes of `Model.found`; no images
+    triples: Triples
+    probabilities: Tensor  # [S, K subject, K object, R]: the posterior of every triple
+    nll: Tensor  # [S]: −log p(attributes) in nats, in the user's units
+    masks: Tensor | None = None  # [S, H, W] uint8: 0 background, i + 1 for object i
+    reconstruction: Tensor | None = None  # [S, H, W, 3] float in [0, 1]

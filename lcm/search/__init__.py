@@ -1,0 +1,1 @@
+"""The search for the graph, decided by held-out likelihood."""

@@ -1,0 +1,1 @@
+"""The structural model g_z: mechanisms, noise, and the forest of relations."""

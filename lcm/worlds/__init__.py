@@ -1,0 +1,1 @@
+"""Worlds with known compositional graphs. Nothing in the model imports them."""

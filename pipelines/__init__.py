@@ -1,0 +1,1 @@
+"""Storage, shards, Ray Data, Ray Train, inference, retraining and reports."""
