@@ -1,0 +1,105 @@
+"""One Ray and one S3 server for the whole test run, both on the loopback interface."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+import pytest
+
+from cluster.session import confine, connect
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def pytest_configure():
+    """Ray's workers inherit this environment, so it is fixed before either server starts."""
+    confine()
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_ENDPOINT_URL=f"http://127.0.0.1:{free_port()}",
+        AWS_ACCESS_KEY_ID="tests",
+        AWS_SECRET_ACCESS_KEY=secrets.token_hex(16),
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        OMP_NUM_THREADS="1",
+        no_proxy="127.0.0.1,localhost",
+    )
+
+
+@pytest.fixture(scope="session")
+def ray_session():
+    with connect("local"):
+        yield
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """MinIO where it is installed, and moto elsewhere. Gives a filesystem on it."""
+    import s3fs
+
+    port = int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])
+    folder = tmp_path_factory.mktemp("s3")
+    if minio := shutil.which("minio"):
+        command = [minio, "server", "--address", f"127.0.0.1:{port}", "--certs-dir", folder / "certs", folder / "data"]
+    else:
+        command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+    environment = os.environ | {
+        "MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"],
+        "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
+    with (folder / "log").open("w") as log:
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+    try:
+        while not _listens(port):
+            assert server.poll() is None, (folder / "log").read_text()
+            time.sleep(0.1)
+        yield s3fs.S3FileSystem(use_listings_cache=False)
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def s3(s3_server):
+    """The URL of a new, empty bucket."""
+    bucket = f"bucket-{secrets.token_hex(6)}"
+    s3_server.mkdir(bucket)
+    return f"s3://{bucket}"
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def lcm(ray_session, capsys):
+    """Runs a command line in this process, on the shared Ray."""
+    from cluster.cli import run
+
+    def command(*arguments):
+        capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return Outcome(status, *capsys.readouterr())
+
+    return command
