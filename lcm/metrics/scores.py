@@ -1,0 +1,43 @@
+"""From a tally to the contents of `metrics.json`."""
+
+import math
+from statistics import fmean
+
+from lcm.graph import Graph
+from lcm.metrics.attributes import match_attributes
+from lcm.metrics.graphs import SCOPES, compare_graphs, rename
+from lcm.metrics.tally import Tally
+
+
+def score(tally: Tally, graph: Graph, true_graph: Graph | None = None) -> dict[str, float]:
+    """Every metric that the tally and the true graph allow; one that cannot be measured is absent."""
+    correlations = {
+        **{f"correlation/{name}": value for name, value in match_attributes(tally.attributes).correlations.items()},
+        **{
+            f"scene_correlation/{name}": value
+            for name, value in match_attributes(tally.scene_attributes).correlations.items()
+        },
+    }
+    scores = {
+        "scenes": tally.scenes,
+        "nll": tally.nll.value,
+        "mse": tally.mse.value,
+        "fg_ari": tally.fg_ari.value,
+        "mbo": tally.mbo.value,
+        "mcc": fmean(correlations.values()) if correlations else math.nan,
+    }
+    if true_graph is not None:
+        comparison = compare_graphs(in_true_names(graph, tally), true_graph)
+        scores |= {f"f1_{scope}": comparison.f1(scope) for scope in SCOPES}
+        scores |= {"shd": comparison.shd()} | {f"shd_{scope}": comparison.shd(scope) for scope in SCOPES}
+    scores |= {
+        "f1_per_scene": tally.relations.f1(),
+        "predicate_ari": tally.relations.predicate_ari(),
+        "ece": tally.relations.calibration_error(),
+    }
+    return {name: value for name, value in (scores | correlations).items() if math.isfinite(value)}
+
+
+def in_true_names(graph: Graph, tally: Tally) -> Graph:
+    """The graph with each attribute named after the true attribute that it matches, if any."""
+    return rename(graph, match_attributes(tally.attributes).names, match_attributes(tally.scene_attributes).names)
