@@ -57,7 +57,8 @@ def compare_graphs(found: Graph, true: Graph) -> Comparison:
     named = any(edge.predicate for edge in true.edges)
     predicates = _match_predicates(found, true) if named else {}
     wanted = {identify(edge): edge for edge in true.edges}
-    shared, extra, seen = [], [], set()
+    shared: list[Edge] = []
+    extra, seen = [], set()
     for edge in found.edges:
         scope, predicate, cause, effect = identify(edge)
         if scope == "relation" and named and predicate not in predicates:

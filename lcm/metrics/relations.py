@@ -66,7 +66,7 @@ class Relations:
 
     def predicate_ari(self) -> float:
         """The adjusted Rand index of the predicates on the pairs that were found correctly; NaN with none."""
-        true, found = ({pair[side] for pair in self.predicates} for side in (0, 1))
+        true, found = {name for name, _ in self.predicates}, {index for _, index in self.predicates}
         table = [self.predicates[name, index] for name in true for index in found]
         return float(adjusted_rand(np.reshape(table, (len(true), len(found)))))
 

@@ -1,0 +1,1 @@
+"""The results of a run: metrics, graph files and the HTML report."""

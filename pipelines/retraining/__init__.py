@@ -1,0 +1,1 @@
+"""Scheduled retraining into a registry of versions."""
