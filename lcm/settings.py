@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from lcm.graph import Scope
 from lcm.perception.settings import PerceptionSettings
 from lcm.schema import Supervision
 from lcm.section import Section
@@ -16,6 +17,10 @@ class ObjectiveSettings(Section):
     """Weight of mechanism consistency (MC). It acts only with two labels or more."""
     delta: NonNegativeFloat = 1.0
     """Weight of the DAG term."""
+    sparsity: NonNegativeFloat = 0.02
+    """Weight, within the DAG term, of the L1 norm of the Jacobian's root mean square."""
+    ridge: NonNegativeFloat = 0.002
+    """Weight, within the DAG term, of its squared Frobenius norm."""
 
 
 class LagrangianSettings(Section):
@@ -29,7 +34,37 @@ class LagrangianSettings(Section):
     """Steps between updates of α and ρ."""
 
 
+class KnownEdge(Section):
+    """Written `cause -> effect`, or as a mapping that may add a `scope`. `*` stands for every attribute."""
+
+    cause: str
+    effect: str
+    scope: Scope | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_arrow(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        if value.count("->") != 1:
+            raise ValueError("write an edge as 'cause -> effect'")
+        return dict(zip(("cause", "effect"), map(str.strip, value.split("->")), strict=True))
+
+    def __str__(self) -> str:
+        return f"{self.cause} -> {self.effect}"
+
+
 class StructureSettings(Section):
+    paradigm: Literal["IF", "NICA", "CRL", "OCL"] = "OCL"
+    """What an attribute may depend on: nothing; the label; other attributes too; a parent object too."""
+    forbid: tuple[KnownEdge, ...] = ()
+    """Edges that may not be asserted, in any scope unless one is given."""
+    require: tuple[KnownEdge, ...] = ()
+    """Object and scene edges that must be asserted."""
+    min_gain: NonNegativeFloat | None = None
+    """Held-out nats per object that an edge must earn, however significant: 0.002 by default, 0.03 from pixels."""
+    search_objects: int = Field(50_000, ge=100)
+    """About how many objects the search reads, over all workers. Larger data is sampled by a hash of the key."""
     relax_steps: NonNegativeInt = 300
     """Steps with every edge allowed, in which the DAG term proposes a causal order."""
     joint_steps: NonNegativeInt = 200

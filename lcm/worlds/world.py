@@ -19,8 +19,11 @@ class Drawn:
 
 
 class World(Protocol):
-    graph: Graph
-    splits: tuple[str, ...]
-    """The first is the default."""
+    @property
+    def graph(self) -> Graph: ...
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """The first is the default."""
 
     def draw(self, generator: np.random.Generator, split: str) -> Drawn: ...
