@@ -1,0 +1,37 @@
+# Each target first installs what it needs into .venv. Pass flags on with, for example, make demo ARGS="--seed 1".
+PYTHON ?= python3
+BIN := .venv/bin
+TORCH := $(shell grep '^torch==' cluster/deploy/constraints.txt)
+
+.PHONY: demo test lint wheel install
+
+demo: .venv/.installed
+	$(BIN)/lcm demo $(ARGS)
+
+test: .venv/.installed-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel: .venv/.installed
+	rm -rf dist
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+	cp cluster/deploy/constraints.txt dist/
+
+install: .venv/.installed
+
+# torch goes in first and only if it is missing, so that a build of your own choice is left alone.
+.venv/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed: set PYTHON" if sys.version_info < (3, 11) else 0)'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip show --quiet torch 2>/dev/null || $(BIN)/pip install --quiet $(TORCH)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

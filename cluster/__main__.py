@@ -1,0 +1,5 @@
+"""`python -m cluster` is `lcm`."""
+
+from cluster.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""A training run: its folder, its workers, and Ray Train around them."""

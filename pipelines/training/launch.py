@@ -1,0 +1,178 @@
+"""Running a job on Ray Train, and running it again from its last checkpoint when workers are lost.
+
+Ray Train's own retries cannot tell a lost worker from a bug, so they are off, and the driver decides.
+"""
+
+import hashlib
+import os
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING, Any
+
+import ray
+import ray.train
+import torch
+from ray.actor import ActorHandle
+from ray.train.torch import TorchTrainer, get_device
+from ray.train.v2._internal.exceptions import RayTrainError
+from ray.train.v2._internal.execution.callback import ControllerCallback
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from lcm.errors import InputError
+from lcm.scenes import Source
+from lcm.team import ProcessGroup, Solo, Team
+from pipelines.resources import embedded
+from pipelines.training.backend import Rendezvous
+from pipelines.training.folder import RunFolder
+from pipelines.training.job import Job
+from pipelines.training.noticeboard import Noticeboard, Poster
+from pipelines.training.placement import Plan
+from pipelines.training.status import Status, Watch, unwatched
+
+if TYPE_CHECKING:
+    from pipelines.data.prepared import Prepared
+
+Body = Callable[[Job, Source, Team, torch.device, Watch], Any]
+
+_POLL_SECONDS = 0.25
+
+
+class WorkersLost(Exception):
+    """Workers or their nodes went away, or never came."""
+
+
+_LOSSES = (
+    WorkersLost,
+    RayTrainError,  # a failed health check, or a start that timed out
+    ray.exceptions.RayActorError,
+    ray.exceptions.ObjectLostError,
+    ray.exceptions.WorkerCrashedError,
+)
+
+
+def launch(job: Job, data: "Prepared", plan: Plan, watch: Watch = unwatched, body: Body | None = None) -> Any:
+    """Run `body`, by default `worker.fit`, on every worker. Returns what it returns on the first."""
+    folder = RunFolder(job.out)
+    failures, reached = 0, folder.checkpoints()
+    while True:
+        watch(Status("resume" if reached else "start", detail=f"from step {reached[-1]}" if reached else str(plan)))
+        try:
+            return _attempt(job, data, plan, watch, body)
+        except (ray.train.TrainingFailedError, ray.exceptions.RayActorError) as error:
+            if fault := _fault(error):
+                raise fault from (None if isinstance(fault, InputError) else error)
+            before, reached = reached, folder.checkpoints()
+            failures = 1 if reached != before else failures + 1
+            if failures > job.settings.run.max_failures:
+                raise WorkersLost(f"workers were lost {failures} times in a row; the same command resumes") from error
+            watch(Status("recover", detail="a worker or its node was lost"))
+
+
+def _fault(error: BaseException) -> BaseException | None:
+    """The error that another attempt would only meet again, if there is one."""
+    if isinstance(error, ray.train.WorkerGroupError):
+        causes = list(error.worker_failures.values())
+    else:
+        causes = [getattr(error, "controller_failure", error)]
+    return next((cause for cause in causes if not isinstance(cause, _LOSSES)), None)
+
+
+def _attempt(job: Job, data: "Prepared", plan: Plan, watch: Watch, body: Body | None) -> Any:
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    board = Noticeboard.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
+    with tempfile.TemporaryDirectory(prefix="lcm-train-") as scratch:
+        trainer = _trainer(lambda: _work(job, data, plan, board, body), job.out, plan, board, scratch)
+        result = _in_background(trainer.fit)
+        try:
+            _relay(result, board, watch, job.settings.run.wait_minutes)
+            return result.result().return_value
+        finally:
+            if not result.done():
+                ray.get(board.stop_controller.remote())
+            ray.kill(board)
+
+
+def _trainer(work: Callable[[], Any], out: str, plan: Plan, board: ActorHandle, scratch: str) -> TorchTrainer:
+    alone = embedded()
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+    os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "20")
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", str(int(not alone)))
+    trainer = TorchTrainer(
+        work,
+        torch_config=Rendezvous(backend=plan.backend, folder=scratch if alone else None),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=plan.workers if plan.min_workers == plan.workers else (plan.min_workers, plan.workers),
+            use_gpu=plan.gpus > 0,
+            resources_per_worker={"CPU": plan.cpus} | ({"GPU": plan.gpus} if plan.gpus else {}),
+        ),
+        # The run's folder holds all that is kept, so Ray Train's own storage is thrown away.
+        run_config=ray.train.RunConfig(name="run", storage_path=scratch, callbacks=[_Register(board)]),
+    )
+    # A killed driver's request for resources stands for three minutes, unless one of the same name replaces it.
+    object.__setattr__(trainer.train_run_context, "run_id", hashlib.sha256(out.encode()).hexdigest()[:32])
+    return trainer
+
+
+class _Register(ControllerCallback):
+    """Ray Train gives the driver no other way to stop a run."""
+
+    def __init__(self, board: ActorHandle) -> None:
+        self.board = board
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        self.board.register.remote(ray.get_runtime_context().current_actor)
+
+
+def _in_background(call: Callable[[], ray.train.Result]) -> Future[ray.train.Result]:
+    """Off the main thread, `fit` also leaves Ctrl-C alone, which it would turn into exit status 0."""
+    result: Future[ray.train.Result] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(call())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return result
+
+
+def _relay(result: Future[ray.train.Result], board: ActorHandle, watch: Watch, wait_minutes: float) -> None:
+    began, started, ended = time.monotonic(), False, False
+    while not ended:
+        ended = bool(wait([result], _POLL_SECONDS).done)
+        for notice in ray.get(board.take.remote()):
+            watch(notice)
+            started = True
+        if not (started or ended) and time.monotonic() - began > 60 * wait_minutes:
+            raise WorkersLost(
+                f"the cluster had no room for the workers within {wait_minutes:g} minutes (run.wait_minutes)"
+            )
+
+
+def _work(job: Job, data: "Prepared", plan: Plan, board: ActorHandle, body: Body | None) -> Any:
+    from pipelines.training.worker import fit
+
+    context = ray.train.get_context()
+    rank, size, device = context.get_world_rank(), context.get_world_size(), get_device()
+    torch.set_num_threads(plan.threads)
+    report = Poster(board) if rank == 0 else unwatched
+    try:
+        team = ProcessGroup(device) if size > 1 else Solo()
+        report(Status("workers", detail=_whereabouts(team)))
+        return (body or fit)(job, data.source(rank, size), team, device, report)
+    except RuntimeError as error:
+        # A worker's peers notice that it is gone before Ray does, and gloo tells them with a plain RuntimeError.
+        if "torch/distributed/" in traceback.extract_tb(error.__traceback__)[-1].filename:
+            raise WorkersLost(str(error)) from error
+        raise
+
+
+def _whereabouts(team: Team) -> str:
+    address = ray.util.get_node_ip_address().encode().ljust(64)
+    addresses = team.gather(torch.tensor([list(address)], dtype=torch.uint8)).tolist()
+    return f"{team.size} on {', '.join(sorted({bytes(codes).decode().strip() for codes in addresses}))}"

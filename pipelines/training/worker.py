@@ -1,0 +1,100 @@
+"""One worker's part in a run. It needs no Ray Train: a trial or a test calls it directly."""
+
+import os
+from collections.abc import Generator
+from contextlib import closing
+
+import torch
+
+from lcm.errors import InputError
+from lcm.model import Model
+from lcm.scenes import Part, Source
+from lcm.team import Solo, Team
+from lcm.training import Progress, Trainer
+from pipelines import storage
+from pipelines.training.folder import RunFolder
+from pipelines.training.job import Job
+from pipelines.training.journal import Journal
+from pipelines.training.status import Status, Watch, unwatched
+
+__all__ = ["Job", "fit", "steps"]
+
+SOLO = Solo()
+_SHOWN_TERMS = ("loss", "reconstruction", "nll", "h")
+
+
+def fit(
+    job: Job,
+    source: Source,
+    team: Team = SOLO,
+    device: torch.device | str = "cpu",
+    report: Watch = unwatched,
+    assess: Part | None = None,
+) -> dict[str, float]:
+    """Train from the last checkpoint to the end. Returns the model's assessment on the part `assess`, if any."""
+    trainer, resumed = _restore(job, source, team, device)
+    stage, detail = "", ""
+    for progress in _run(job, trainer, team, resumed):
+        if progress.terms or progress.stage != stage:
+            stage = progress.stage
+            detail = "  ".join(f"{name} {progress.terms[name]:.4g}" for name in _SHOWN_TERMS if name in progress.terms)
+        report(Status(stage, progress.stage_step, progress.stage_steps, detail))
+    return trainer.assess(assess) if assess else {}
+
+
+def steps(
+    job: Job, source: Source, team: Team = SOLO, device: torch.device | str = "cpu"
+) -> Generator[tuple[Trainer, Progress], None, None]:
+    """Train from the last checkpoint, and yield after each step. The model is written only if the end is reached."""
+    trainer, resumed = _restore(job, source, team, device)
+    with closing(_run(job, trainer, team, resumed)) as run:
+        for progress in run:
+            yield trainer, progress
+
+
+def _restore(job: Job, source: Source, team: Team, device: torch.device | str) -> tuple[Trainer, int]:
+    folder = RunFolder(job.out)
+    if not storage.exists(folder.path("run.json")):
+        raise InputError(f"{folder.url}: the node {os.uname().nodename} cannot see it; use S3 or a shared disk")
+    resumed = int(team.agree(torch.tensor(max(folder.checkpoints(), default=0))))
+    trainer = Trainer(
+        job.settings.recipe,
+        job.schema,
+        source,
+        team,
+        device,
+        start=Model.from_bytes(job.start) if job.start else None,
+        perception=Model.from_bytes(job.perception) if job.perception else None,
+        snapshot=storage.read(folder.checkpoint(resumed)) if resumed else None,
+    )
+    return trainer, resumed
+
+
+def _run(job: Job, trainer: Trainer, team: Team, resumed: int) -> Generator[Progress, None, None]:
+    """The first worker alone writes."""
+    if team.rank != 0:
+        yield from trainer.run(job.until)
+        _validate(job, trainer)
+        return
+    folder = RunFolder(job.out)
+    owner = job.owner or folder.record().owner
+    journal = Journal(folder, owner, resumed, job.settings.run.checkpoint_seconds)
+    try:
+        for progress in trainer.run(job.until):
+            journal.note(progress, trainer.snapshot)
+            yield progress
+        journal.save(trainer.snapshot())
+        validation = _validate(job, trainer)
+    except GeneratorExit:
+        journal.save()
+        raise
+    finally:
+        journal.close()
+    storage.write(folder.path("model.safetensors"), trainer.model.to_bytes())
+    if job.until != "perceive":
+        storage.write(folder.path("graph.json"), trainer.model.graph.model_dump_json(indent=1).encode())
+    folder.update(owner, reached=job.until or "end", steps=journal.step, seconds=journal.seconds, validation=validation)
+
+
+def _validate(job: Job, trainer: Trainer) -> dict[str, float]:
+    return {} if job.until else trainer.assess("validation")
