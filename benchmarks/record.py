@@ -1,0 +1,39 @@
+"""The figures of one benchmark, saved case by case in `benchmarks/results/NAME.json` so that it can be resumed."""
+
+import json
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from pipelines import storage
+from pipelines.resources import machine_cores
+
+
+class Record:
+    def __init__(self, name: str, *, fresh: bool = False) -> None:
+        self.path = Path(__file__).with_name("results") / f"{name}.json"
+        kept = self.path.exists() and not fresh
+        self.cases: dict[str, dict[str, Any]] = json.loads(self.path.read_text())["cases"] if kept else {}
+
+    def measure(self, case: str, figures: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The figures of `case`, which are measured only if they are not saved yet."""
+        if case not in self.cases:
+            self.cases[case] = figures() | {"load_average": round(os.getloadavg()[0], 1)}
+            content = {"format": 1, "hardware": hardware(), "cases": self.cases}
+            storage.write(str(self.path), f"{json.dumps(content, indent=1)}\n".encode())
+        print(case, json.dumps(self.cases[case]), flush=True)
+        return self.cases[case]
+
+
+def hardware() -> dict[str, Any]:
+    info = Path("/proc/cpuinfo")
+    names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
+    return {
+        "processor": names[0].partition(":")[2].strip() if names else platform.machine(),
+        "cores": machine_cores(),
+        "memory_gb": round(psutil.virtual_memory().total / 2**30),
+    }
