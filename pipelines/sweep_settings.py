@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import JsonValue, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from lcm.section import Section
 
@@ -30,12 +30,12 @@ class Range(Section):
 class SweepSettings(Section):
     trials: PositiveInt = 16
     """Trials in all. The first takes the settings as given. Raise it to extend a finished sweep."""
-    space: dict[str, Range | None] = {}
+    space: dict[str, Range | None] = Field({})
     """Ranges by dotted setting, such as {objective.gamma: {low: 0.01, high: 1, log: true}}, on top of the default
     ones; null holds a setting fixed."""
     concurrency: NonNegativeInt = 0
     """Most trials at a time; 0 is as many as the cluster holds."""
     early_stopping: bool = True
-    """Stop a trial whose graph, once found, fits worse than that of the median trial."""
+    """Stop a trial that trails the median trial once its graph is found."""
     margin: NonNegativeFloat = 0.01
-    """Nats per object by which a trial must trail the median to be stopped."""
+    """By how much of the objective a trial must trail to be stopped; from attributes, nats per object."""

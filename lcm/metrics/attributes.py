@@ -43,19 +43,29 @@ class Sample:
         return cls(priority, found, {name: _column([row.get(name) for row in true]) for name in names})
 
     def __add__(self, other: Self) -> Self:
-        priority = np.concatenate([self.priority, other.priority])
-        limit = np.partition(priority, SAMPLE_SIZE)[SAMPLE_SIZE] if len(priority) > SAMPLE_SIZE else np.inf
-        kept = priority <= limit
         blanks = Column(np.full(len(self.priority), np.nan)), Column(np.full(len(other.priority), np.nan))
 
         def joined(first: dict[str, Column], second: dict[str, Column]) -> dict[str, Column]:
             halves = {name: (first.get(name, blanks[0]), second.get(name, blanks[1])) for name in first | second}
             return {
-                name: Column(np.concatenate([top.values, bottom.values])[kept], top.words or bottom.words)
+                name: Column(np.concatenate([top.values, bottom.values]), top.words or bottom.words)
                 for name, (top, bottom) in halves.items()
             }
 
-        return type(self)(priority[kept], joined(self.found, other.found), joined(self.true, other.true))
+        priority = np.concatenate([self.priority, other.priority])
+        whole = type(self)(priority, joined(self.found, other.found), joined(self.true, other.true))
+        return whole.thinned(SAMPLE_SIZE)
+
+    def thinned(self, rows: int) -> Self:
+        """About that many rows at most: rows of equal priority stay together."""
+        if len(self.priority) <= rows:
+            return self
+        kept = self.priority <= np.partition(self.priority, rows)[rows]
+        found, true = (
+            {name: Column(column.values[kept], column.words) for name, column in side.items()}
+            for side in (self.found, self.true)
+        )
+        return type(self)(self.priority[kept], found, true)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,53 @@
+"""Applying finished models to every scene of some shards."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import ray
+import torch
+
+from lcm.model import Model
+from lcm.scenes import Part
+from lcm.schema import Schema
+from pipelines.data.mapping import Batch, Mapped, map_shards
+from pipelines.data.settings import DataSettings
+from pipelines.shards.listing import Shard
+
+T = TypeVar("T")
+
+
+def batch_size(schema: Schema) -> int:
+    """Scenes per call of a model, such that its images, or its pairs of objects, take little memory."""
+    if schema.image_size is not None:
+        height, width = schema.image_size
+        return max(1, 2**19 // (height * width))
+    return max(16, min(2048, 2**16 // max(1, schema.max_objects) ** 2))
+
+
+def device_of(model: Model) -> torch.device:
+    return next(model.parameters()).device
+
+
+def apply_models(
+    function: Callable[[list[Model], str, Iterator[Batch]], T],
+    models: Sequence[Model],
+    shards: Sequence[Shard],
+    settings: DataSettings,
+    *,
+    truth: bool = False,
+    part: Part | None = None,
+) -> Mapped[T]:
+    """Call `function(models, name, batches)` in a Ray task per piece of the data, on a GPU if the cluster has one.
+
+    The models share one schema. `name` is unique to the piece, and sorts in the data's order.
+    """
+    schema = models[0].schema
+    weights = ray.put([model.to_bytes() for model in models])
+    gpus = int(schema.image_size is not None and "GPU" in ray.cluster_resources())
+
+    def task(name: str, batches: Iterator[Batch]) -> T:
+        device = "cuda" if gpus and torch.cuda.is_available() else "cpu"
+        return function([Model.from_bytes(stored).to(device) for stored in ray.get(weights)], name, batches)
+
+    size = batch_size(schema)
+    return map_shards(task, shards, schema, settings, truth=truth, part=part, batch_size=size, num_gpus=gpus)

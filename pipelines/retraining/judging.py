@@ -1,0 +1,103 @@
+"""The candidate against the current version, on the `publication` scenes, which nothing else reads."""
+
+from collections import defaultdict
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lcm.metrics.tally import squared_errors
+from lcm.model import Model
+from lcm.scenes import Scenes, Source
+from pipelines.applying import batch_size
+from pipelines.retraining.changes import find_changes
+from pipelines.retraining.contest import contest
+from pipelines.retraining.decision import Decision
+from pipelines.retraining.settings import RetrainSettings
+from pipelines.retraining.views import names, shared_attributes, views
+
+FEWEST_SCENES = 5
+JACOBIAN_ENTRIES = 2**24
+"""Bounds the scenes on which slopes are compared."""
+
+
+@torch.no_grad()
+def judge(decision: Decision, current: Model, candidate: Model, source: Source, settings: RetrainSettings) -> Decision:
+    """The decision with its contests, its changes, and an objection if the candidate is worse.
+
+    From pixels the versions compete twice: in image space, and in likelihood on the objects that the candidate sees,
+    since likelihoods are comparable only under one encoder.
+    """
+    shared = shared_attributes(current, candidate)
+    losses, sample = _score(current, candidate, source, shared)
+    objects = max(float(losses["objects"].mean()), 1e-9)
+    contests = []
+    if "mse" in losses:
+        before, after = losses["mse"]
+        contests.append(contest("image error", before, after, settings.tolerance * before.mean(), settings.confidence))
+    refitted = []
+    if shared:
+        before, after = losses["nll"]
+        contests.append(contest("nats per object", before, after, settings.tolerance, settings.confidence, objects))
+        for name, pair in zip(shared, losses["attributes"].transpose(2, 0, 1), strict=True):
+            # With the roles exchanged, "worse" says that the current version no longer fits this attribute.
+            if contest(name, pair[1], pair[0], settings.tolerance, settings.confidence, objects).worse:
+                refitted.append(name)
+
+    objections = [str(each) for each in contests if each.worse]
+    if candidate.graph.withheld and not current.graph.withheld:
+        objections.append(f"it asserts no graph: {candidate.graph.withheld}")
+    if not contests:
+        objections.append("it shares no attribute with the current version; other data needs another registry")
+    changes = find_changes(current, candidate, sample, refitted)
+    return decision.model_copy(
+        update={"contests": contests, "changes": changes, "objection": "; ".join(objections) or None}
+    )
+
+
+def _score(current: Model, candidate: Model, source: Source, shared: list[str]) -> tuple[dict[str, NDArray], Scenes]:
+    """Losses [version, scene, ...], and some of the scenes' objects on the candidate's axes."""
+    losses: defaultdict[str, list[Tensor]] = defaultdict(list)
+    sample = None
+    for scenes in source.scan("publication", batch_size(candidate.schema)):
+        if not len(scenes):
+            continue
+        if scenes.images is not None:
+            seen = [model.infer(_images_alone(scenes, model)) for model in (current, candidate)]
+            errors = [
+                squared_errors(each.reconstruction, scenes.images) for each in seen if each.reconstruction is not None
+            ]
+            losses["mse"].append(torch.stack(errors))
+            scenes = seen[1].objects
+        theirs, ours = views(current, candidate, scenes)
+        totals, parts = zip(_likelihood(current, theirs, shared), _likelihood(candidate, ours, shared), strict=True)
+        losses["nll"].append(torch.stack(totals))
+        losses["attributes"].append(torch.stack(parts))
+        losses["objects"].append(scenes.count.clamp_min(0)[None])
+        if sample is None or len(sample) < len(scenes):
+            sample = scenes
+    assert sample is not None
+    side = sample.values[0].numel() + sample.scene_values[0].numel()
+    joined = {name: torch.cat(batches, dim=1).double().numpy() for name, batches in losses.items()}
+    return joined, sample[: max(1, JACOBIAN_ENTRIES // max(side, 1) ** 2)]
+
+
+def _images_alone(scenes: Scenes, model: Model) -> Scenes:
+    count, schema = len(scenes), model.schema
+    return Scenes(
+        identity=scenes.identity,
+        count=torch.full((count,), -1),
+        labels=torch.empty(count, 0, dtype=torch.int64),
+        values=torch.empty(count, 0, len(schema.attributes), dtype=torch.float64),
+        scene_values=torch.full((count, len(schema.scene_attributes)), np.nan, dtype=torch.float64),
+        images=scenes.images,
+    )
+
+
+def _likelihood(model: Model, scenes: Scenes, shared: list[str]) -> tuple[Tensor, Tensor]:
+    """−log p of the shared attributes, given whichever others they depend on: in all [S], and each [S, shared]."""
+    inference, own = model.infer(scenes), names(model.found.attributes)
+    others = [index for index, name in enumerate(own) if name not in shared]
+    parts = inference.attribute_nll
+    return inference.nll - parts[:, others].sum(1), parts[:, [own.index(name) for name in shared]]

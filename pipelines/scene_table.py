@@ -1,0 +1,72 @@
+"""A batch's inference as the Arrow table that `lcm infer` writes, built column by column."""
+
+from collections.abc import Sequence
+
+import imagecodecs
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lcm.inference import Inference, Triples
+from lcm.metrics.masks import resize_masks
+from lcm.schema import Attribute, Schema
+from pipelines.data.mapping import Batch
+
+FORMAT = {"lcm.format": "1"}
+
+
+def scene_table(batch: Batch, inference: Inference, found: Schema, predicates: Sequence[str]) -> pa.Table:
+    """One row per scene. Parquet has no empty struct, so `scene` and `attributes` are left out if they would be."""
+    objects = inference.objects.to("cpu")
+    present = objects.present.numpy()
+    if inference.masks is None:
+        labels = pa.array(batch.labels, pa.list_(pa.string())).flatten()
+        masks = pa.nulls(len(objects), pa.binary())
+    else:
+        labels = _words(objects.labels.numpy()[present], found.labels)
+        masks = _encode_masks(inference.masks.cpu().numpy(), batch.sizes)
+    fields = {"label": labels}
+    if found.attributes:
+        fields["attributes"] = _attributes(objects.values.numpy()[present], found.attributes)
+    columns = {"shard": pa.repeat(batch.shard, len(objects)), "key": pa.array(batch.keys, pa.string())}
+    if found.scene_attributes:
+        columns["scene"] = _attributes(objects.scene_values.numpy(), found.scene_attributes)
+    columns["objects"] = _lists(present.sum(1), fields)
+    columns["relations"] = _relations(inference.triples, len(objects), predicates)
+    return pa.table(columns | {"mask": masks}, metadata=FORMAT)
+
+
+def _words(indexes: NDArray, words: Sequence[str]) -> pa.Array:
+    known = indexes >= 0
+    return pa.array(words, pa.string()).take(pa.array(np.where(known, indexes, 0).astype(np.int64), mask=~known))
+
+
+def _attributes(values: NDArray, axes: Sequence[Attribute]) -> pa.StructArray:
+    columns = [
+        _words(column, axis.words) if axis.words else pa.array(column, pa.float64(), from_pandas=True)
+        for axis, column in zip(axes, np.ascontiguousarray(values.T, np.float64), strict=True)
+    ]
+    return pa.StructArray.from_arrays(columns, [axis.name for axis in axes])
+
+
+def _lists(lengths: NDArray, fields: dict[str, pa.Array]) -> pa.ListArray:
+    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+    return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(list(fields.values()), list(fields)))
+
+
+def _relations(triples: Triples, scenes: int, predicates: Sequence[str]) -> pa.ListArray:
+    fields = {
+        "subject": pa.array(triples.subject.cpu().numpy(), pa.int32()),
+        "predicate": _words(triples.predicate.cpu().numpy(), predicates),
+        "object": pa.array(triples.object.cpu().numpy(), pa.int32()),
+        "probability": pa.array(triples.probability.double().cpu().numpy()),
+    }
+    return _lists(np.bincount(triples.scene.cpu().numpy(), minlength=scenes), fields)
+
+
+def _encode_masks(masks: NDArray, sizes: Sequence[tuple[int, int] | None]) -> pa.Array:
+    encoded = [
+        size and imagecodecs.png_encode(resize_masks(mask, *size), level=1)
+        for mask, size in zip(masks, sizes, strict=True)
+    ]
+    return pa.array(encoded, pa.binary())
