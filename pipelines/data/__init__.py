@@ -1,0 +1,1 @@
+"""From shards to batches of `lcm.scenes.Scenes`, on Ray Data."""

@@ -1,0 +1,205 @@
+"""From a shard to chunks. This runs in Ray Data's tasks, and imports no torch."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lcm.errors import InputError
+from pipelines import storage
+from pipelines.data.chunk import Chunk, Clash, Truth, to_column, to_columns
+from pipelines.data.parts import identities, rows_of
+from pipelines.data.settings import DataSettings
+from pipelines.shards.images import Size, decode_image, decode_mask
+from pipelines.shards.listing import Shard
+from pipelines.shards.problems import Damage, Problem
+from pipelines.shards.reader import Entry, Reader, Role
+from pipelines.shards.records import Record, decode_record, decode_truth, parse_json
+from pipelines.shards.tar import Archive
+
+if TYPE_CHECKING:
+    from lcm.scenes import Part
+
+_CHUNK_BYTES = 2**24
+_SCENE_BYTES = 2**11  # What a parsed scene takes besides its pixels and its JSON.
+_SMALLEST_SLICE = 2**23
+_MOST_SLICES = 8  # Every slice reads all the headers, and downloads or inflates the whole shard to do so.
+_PEEKED_MEMBERS = 32
+_SLIGHT_BYTES = 2**27
+_UNLISTED = Record(False, [], [], {})
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What to decode. With an `image_size` every scene needs an image, and without one it needs its objects listed."""
+
+    settings: DataSettings
+    image_size: Size | None
+    records: bool = True
+    truth: bool = False
+    part: Part | None = None
+
+
+class Piece(NamedTuple):
+    """The work of one task: slice `number` of a shard cut into `slices`, or else exactly the given `spans`."""
+
+    shard: Shard
+    number: int = 0
+    slices: int = 1
+    spans: tuple[range, ...] | None = None
+
+
+def cut_into_pieces(shards: Sequence[Shard], tasks: int) -> list[Piece]:
+    """A shard that is more than one task's fair share is sliced."""
+    share = max(sum(shard.size for shard in shards) / tasks, _SMALLEST_SLICE)
+    slices = [min(max(round(shard.size / share), 1), _MOST_SLICES) for shard in shards]
+    return [Piece(shard, at, count) for shard, count in zip(shards, slices, strict=True) for at in range(count)]
+
+
+def is_slight(shards: Sequence[Shard], image_size: Size | None) -> bool:
+    """Whether one core reads these in about a second: attributes alone, of some tens of thousands of scenes."""
+    return image_size is None and sum(shard.size for shard in shards) <= _SLIGHT_BYTES
+
+
+def peek_sizes(shard: Shard, settings: DataSettings) -> Counter[Size]:
+    """The sizes of the first few images. Any damage is left for the real pass to report."""
+    sizes: Counter[Size] = Counter()
+    with suppress(Damage), Archive(shard.url, shard.size) as archive:
+        reader = Reader(archive, settings, ("image", "record"), _PEEKED_MEMBERS)
+        for entry in reader.entries[:5]:
+            if picture := reader.decode(entry, "image", lambda data: decode_image(data, (8, 8), settings.max_pixels)):
+                sizes[picture.original] += 1
+    return sizes
+
+
+def read_piece(reading: Reading, piece: Piece) -> Iterator[Chunk | Problem]:
+    """One chunk or more. A `Problem` ends the piece."""
+    shard = piece.shard
+    roles: tuple[Role, ...] = ("image",) * bool(reading.image_size) + ("record",) * reading.records
+    try:
+        with Archive(shard.url, shard.size) as archive:
+            reader = Reader(archive, reading.settings, () if reading.settings.skip_bad else roles)
+            _check_unchanged(shard, len(reader.entries))
+            for span in _spans(reader.entries, piece, reading) if piece.spans is None else piece.spans:
+                chunk = _decode(reader, shard.url, span, reading)
+                if piece.number == span.start == 0:
+                    chunk.ignored += reader.ignored
+                yield chunk
+    except Damage as damage:
+        yield Problem(shard=shard.url, key=None, cause=str(damage))
+    except InputError as error:
+        yield Problem(shard=shard.url, key=None, cause=str(error).removeprefix(f"{shard.url}: "))
+
+
+def undamaged(chunk: Chunk | Problem) -> Chunk:
+    if isinstance(chunk, Problem):
+        raise InputError(str(chunk))
+    return chunk
+
+
+def _check_unchanged(shard: Shard, scenes: int) -> None:
+    now = storage.stat(shard.url)
+    if now is None or now.size != shard.size or (now.stamp != shard.stamp and not storage.is_local(shard.url)):
+        raise Damage("the shard changed after the job had listed it")
+    if shard.scenes not in (None, scenes):
+        raise Damage(f"the shard holds {scenes:,} scenes, but its manifest promises {shard.scenes:,}")
+
+
+def _spans(entries: Sequence[Entry], piece: Piece, reading: Reading) -> Iterator[range]:
+    first, last = (len(entries) * at // piece.slices for at in (piece.number, piece.number + 1))
+    fixed, weight = _SCENE_BYTES + 3 * math.prod(reading.image_size or (0,)), 0
+    most_scenes = 256 if reading.truth and reading.image_size else last  # Masks come at their stored size.
+    for at in range(first, last):
+        if weight >= _CHUNK_BYTES or at - first == most_scenes:
+            yield range(first, at)
+            first, weight = at, 0
+        record = entries[at].members.get("record")
+        weight += fixed + (2 * record.size if record else 0)
+    yield range(first, last)
+
+
+def _decode(reader: Reader, shard: str, span: range, reading: Reading) -> Chunk:
+    settings, size = reading.settings, reading.image_size
+    entries = reader.entries[span.start : span.stop]
+    if reading.part:
+        entries = [entries[at] for at in rows_of(reading.part, identities(entry.key for entry in entries))]
+    images = np.empty((len(entries), *size, 3), np.uint8) if size else None
+    as_record = partial(decode_record, limits=settings)
+    as_image = partial(decode_image, size=size, max_pixels=settings.max_pixels)
+    keys: list[str] = []
+    records, sizes, truths, problems = [], [], [], []
+    ignored: Counter[str] = Counter()
+    for entry in entries:
+        try:
+            if _is_stray(reader, entry):
+                ignored["json"] += 1
+                continue
+            record = reading.records and reader.decode(entry, "record", as_record)
+            picture = reader.decode(entry, "image", as_image) if size else None
+            if size and not picture:
+                raise Damage("it has no image, and this supervision mode needs one")
+            if not size and not (record and (record.listed or record.scene)):
+                raise Damage("it has no JSON with `objects`, which the supervision mode `attributes` needs")
+            if reading.truth:
+                truths.append(_truth(reader, entry, reading))
+        except Damage as damage:
+            problems.append(Problem(shard=shard, key=entry.key, cause=str(damage)))
+            continue
+        if picture and images is not None:
+            images[len(keys)] = picture.pixels
+        keys.append(entry.key)
+        records.append(record or _UNLISTED)
+        sizes.append(picture.original if picture else None)
+    chunk = _gather(shard, span, keys, records, reading)
+    chunk.images = None if images is None else images[: len(keys)]
+    chunk.sizes, chunk.problems, chunk.ignored = sizes, problems, ignored
+    chunk.truth = truths if reading.truth else None
+    chunk.pictured = sum("image" in entry.members for entry in entries)
+    return chunk
+
+
+def _is_stray(reader: Reader, entry: Entry) -> bool:
+    """A lone JSON file such as `metadata.json`, with no number in its name and no objects, is not a scene."""
+    if "image" in entry.members or any(map(str.isdigit, entry.key.rpartition("/")[2])):
+        return False
+    content = reader.decode(entry, "record", parse_json)
+    return not isinstance(content, dict) or not content.keys() & {"objects", "scene"}
+
+
+def _truth(reader: Reader, entry: Entry, reading: Reading) -> Truth:
+    as_mask = partial(decode_mask, max_pixels=reading.settings.max_pixels)
+    return Truth(
+        reader.decode(entry, "truth", partial(decode_truth, limits=reading.settings)),
+        reader.decode(entry, "mask", as_mask) if reading.image_size else None,
+    )
+
+
+def _gather(shard: str, span: range, keys: list[str], records: list[Record], reading: Reading) -> Chunk:
+    most = reading.settings.max_attributes
+    count = np.array([len(record.labels) for record in records], np.int64)
+    owners = np.repeat(np.arange(len(keys)), count)
+    columns = []
+    for rows, owner in (
+        ([row for record in records for row in record.attributes], owners),
+        ([record.scene for record in records], np.arange(len(keys))),
+    ):
+        try:
+            columns.append(to_columns(rows, most))
+        except Clash as clash:
+            raise Damage(f"scene {keys[owner[clash.row]]!r}: {clash}") from None
+    valued = np.zeros(len(owners), bool)
+    for column in columns[0].values():
+        valued |= ~np.isnan(column.values)
+    if reading.image_size:
+        count[[not record.listed for record in records]] = -1
+    labels = to_column("label", [label for record in records for label in record.labels])
+    chunk = Chunk(None, shard, span, keys, identities(keys), count, labels, columns[0], columns[1], [])
+    chunk.annotated = len(np.unique(owners[valued]))
+    return chunk

@@ -1,0 +1,125 @@
+"""The first pass over a data set. It decodes every scene, so that a bad one stops the job before training starts."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+import ray
+
+from lcm.errors import InputError
+from pipelines import storage
+from pipelines.data.chunk import Chunk
+from pipelines.data.decoding import Piece, Reading, cut_into_pieces, is_slight, peek_sizes, read_piece
+from pipelines.data.parts import PARTS, rows_of
+from pipelines.data.settings import DataSettings
+from pipelines.data.survey import Requested, Survey, model_size
+from pipelines.data.tasks import run_here, run_tasks
+from pipelines.resources import cores
+from pipelines.shards.images import Size
+from pipelines.shards.listing import Shard
+from pipelines.shards.problems import Allowance, Problem
+from pipelines.shards.publish import Progress
+
+
+class Stretch(NamedTuple):
+    """Where a chunk comes from, and how many scenes it has in each of `PARTS`."""
+
+    shard: int
+    span: range
+    counts: tuple[int, ...]
+    block: ray.ObjectRef | None
+
+
+@dataclass
+class Ingested:
+    reading: Reading
+    survey: Survey
+    stretches: list[Stretch] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    weight: int = 0
+
+
+def ingest(
+    shards: Sequence[Shard],
+    settings: DataSettings,
+    requested: Requested,
+    *,
+    image_size: Size | None = None,
+    budget: float = 0,
+    thorough: bool = False,
+    progress: Progress | None = None,
+) -> Ingested:
+    """Survey the shards, and keep their chunks if all fit in `budget` bytes. `thorough` goes on past every problem.
+
+    The first few scenes suggest whether there are images, and of what aspect. The pass is repeated only if the rest of
+    the data says otherwise, so the result does not depend on which scenes come first.
+    """
+    if not shards:
+        raise InputError("there are no shards to read")
+    sizes = Counter[Size]() if requested == "attributes" else peek_sizes(shards[0], settings)
+    pictured = requested != "attributes" and (requested != "auto" or bool(sizes))
+    size = (image_size or model_size(sizes, settings.image_size)) if pictured else None
+    reading = Reading(settings, size, records=requested != "none")
+    while True:
+        result = Ingested(reading, Survey(settings))
+        allowance = Allowance(settings.skip_bad)
+        for chunk in _pass(shards, result, keep=budget > 0, progress=progress):
+            if isinstance(chunk, Chunk) and chunk.pictured and requested == "auto" and not reading.image_size:
+                found = peek_sizes(next(shard for shard in shards if shard.url == chunk.shard), settings)
+                reading = replace(reading, image_size=image_size or model_size(found, settings.image_size))
+                break
+            problems = chunk.problems if isinstance(chunk, Chunk) else [chunk]
+            result.problems += problems
+            if not thorough:
+                allowance.spend(problems)
+            if 0 < budget < result.weight:
+                budget = 0
+                break
+        else:
+            if reading.image_size and not image_size and result.survey.sizes:
+                reading = replace(reading, image_size=model_size(result.survey.sizes, settings.image_size))
+            if reading == result.reading:
+                result.stretches.sort(key=lambda stretch: (stretch.shard, stretch.span.start))
+                result.problems.sort(key=str)
+                return result
+
+
+def memory_budget(settings: DataSettings) -> float:
+    """Every node that trains maps all the chunks, so the smallest store decides."""
+    if settings.memory_gb is not None:
+        return settings.memory_gb * 2**30
+    stores = [node["Resources"].get("object_store_memory", math.inf) for node in ray.nodes() if node["Alive"]]
+    return min(stores) / 2
+
+
+def describe(shards: Sequence[Shard]) -> str:
+    """A short name for messages."""
+    return shards[0].url if len(shards) == 1 else storage.parent(shards[0].url)
+
+
+def _pass(shards: Sequence[Shard], into: Ingested, keep: bool, progress: Progress | None) -> Iterator[Chunk | Problem]:
+    here = is_slight(shards, into.reading.image_size)
+    pieces = cut_into_pieces(shards, 1 if here else cores())
+    numbers = {shard.url: number for number, shard in enumerate(shards)}
+    promised = [shard.scenes or 0 for shard in shards]
+    total = sum(promised) if all(promised) else 0
+    work = partial(read_piece if keep else _without_pixels, into.reading)
+    with closing(run_here(work, pieces) if here else run_tasks(work, pieces)) as outputs:
+        for _, chunk, block in outputs:
+            if isinstance(chunk, Chunk):
+                into.survey.add(chunk)
+                counts = tuple(len(rows_of(part, chunk.identity)) for part in PARTS)
+                into.stretches.append(Stretch(numbers[chunk.shard], chunk.span, counts, block if keep else None))
+                into.weight += chunk.weight(into.reading.image_size)
+                if progress:
+                    progress(into.survey.scenes, total)
+            yield chunk
+
+
+def _without_pixels(reading: Reading, piece: Piece) -> Iterator[Chunk | Problem]:
+    for chunk in read_piece(reading, piece):
+        yield replace(chunk, images=None) if isinstance(chunk, Chunk) else chunk

@@ -1,0 +1,155 @@
+"""Scenes under a trained model's schema, for inference and evaluation: once each, in stored order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from lcm.errors import InputError
+from lcm.scenes import Part, Scenes
+from lcm.schema import Schema
+from pipelines.data.chunk import Chunk, Truth
+from pipelines.data.decoding import Piece, Reading, cut_into_pieces, is_slight, read_piece, undamaged
+from pipelines.data.ingest import describe
+from pipelines.data.settings import DataSettings
+from pipelines.data.table import Table
+from pipelines.data.tasks import run_here, run_tasks
+from pipelines.resources import cores
+from pipelines.shards.images import Size
+from pipelines.shards.listing import Shard
+from pipelines.shards.problems import Allowance, Problem
+from pipelines.shards.publish import Progress
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Batch:
+    shard: str
+    keys: list[str]
+    scenes: Scenes
+    sizes: list[Size | None]
+    """Of the stored images."""
+    labels: list[list[str | None]]
+    """As they are written, whether or not the schema has them."""
+    truth: list[Truth] | None
+
+
+class Mapped(NamedTuple, Generic[T]):
+    results: list[T]
+    skipped: tuple[Problem, ...]
+
+
+class _Outcome(NamedTuple, Generic[T]):
+    result: T
+    skipped: tuple[Problem, ...]
+    scenes: int
+    annotated: int
+
+
+class _Batcher:
+    """Turns pieces into batches, and keeps count."""
+
+    def __init__(self, schema: Schema, settings: DataSettings, truth: bool, part: Part | None, size: int) -> None:
+        self._schema, self._size = schema, size
+        self._reading = Reading(settings, schema.image_size, schema.supervision != "none", truth, part)
+        self.allowance = Allowance(settings.skip_bad)
+        self.scenes = self.annotated = 0
+
+    def batches(self, piece: Piece) -> Iterator[Batch]:
+        for chunk in map(undamaged, read_piece(self._reading, piece)):
+            self.allowance.spend(chunk.problems)
+            self._check_names(chunk)
+            self.scenes += len(chunk)
+            self.annotated += chunk.annotated
+            table = Table([chunk], self._schema, int(chunk.count.max(initial=self._schema.max_objects)))
+            labels = _written_labels(chunk)
+            for first in range(0, len(chunk), self._size):
+                rows = slice(first, min(first + self._size, len(chunk)))
+                scenes = table.take(np.arange(rows.start, rows.stop))
+                truth = chunk.truth and chunk.truth[rows]
+                yield Batch(chunk.shard, chunk.keys[rows], scenes, chunk.sizes[rows], labels[rows], truth)
+
+    def _check_names(self, chunk: Chunk) -> None:
+        known = [attribute.name for attribute in self._schema.attributes]
+        if self._schema.supervision == "attributes" and chunk.attributes and chunk.attributes.keys().isdisjoint(known):
+            raise InputError(
+                f"{chunk.shard}: the objects have none of the model's attributes {known!r:.200}, "
+                f"but {list(chunk.attributes)!r:.200}"
+            )
+
+
+def map_shards(
+    function: Callable[[str, Iterator[Batch]], T],
+    shards: Sequence[Shard],
+    schema: Schema,
+    settings: DataSettings,
+    *,
+    truth: bool = False,
+    part: Part | None = None,
+    batch_size: int = 256,
+    num_gpus: float = 0,
+    progress: Progress | None = None,
+) -> Mapped[T]:
+    """Call `function` in a Ray Data task for each shard, or slice of a large one, with a unique name that sorts.
+
+    A small set of attributes is mapped in this process instead.
+    """
+    here = is_slight(shards, schema.image_size)
+    pieces = cut_into_pieces(shards, 1 if here else cores())
+    numbers = {shard.url: number for number, shard in enumerate(shards)}
+    named = [(f"{numbers[piece.shard.url]:06d}-{piece.number}", piece) for piece in pieces]
+    work = partial(_apply, function, partial(_Batcher, schema, settings, truth, part, batch_size))
+    allowance = Allowance(settings.skip_bad)
+    outcomes: dict[int, _Outcome[T]] = {}
+    with closing(run_here(work, named) if here else run_tasks(work, named, num_gpus=num_gpus)) as outputs:
+        for number, outcome, _ in outputs:
+            if isinstance(outcome, InputError):
+                raise outcome
+            allowance.spend(outcome.skipped)
+            outcomes[number] = outcome
+            if progress:
+                progress(len(outcomes), len(pieces))
+    if part is None and not any(outcome.scenes for outcome in outcomes.values()):
+        raise InputError(f"{describe(shards)}: no scenes are here")
+    if part is None and schema.supervision == "attributes" and not any(done.annotated for done in outcomes.values()):
+        raise InputError(f"{describe(shards)}: the model reads attributes, and no object here has any")
+    return Mapped([outcomes[number].result for number in sorted(outcomes)], allowance.skipped)
+
+
+def read_batches(
+    shards: Sequence[Shard],
+    schema: Schema,
+    settings: DataSettings,
+    *,
+    truth: bool = False,
+    part: Part | None = None,
+    batch_size: int = 256,
+) -> Iterator[Batch]:
+    """The same batches, lazily and in this process."""
+    batcher = _Batcher(schema, settings, truth, part, batch_size)
+    for shard in shards:
+        yield from batcher.batches(Piece(shard))
+
+
+def _apply(
+    function: Callable[[str, Iterator[Batch]], T], make_batcher: Callable[[], _Batcher], item: tuple[str, Piece]
+) -> Iterator[_Outcome[T] | InputError]:
+    """Bad input comes back as a value, because Ray Data would log a traceback."""
+    batcher = make_batcher()
+    try:
+        result = function(item[0], batcher.batches(item[1]))
+    except InputError as error:
+        yield error
+    else:
+        yield _Outcome(result, batcher.allowance.skipped, batcher.scenes, batcher.annotated)
+
+
+def _written_labels(chunk: Chunk) -> list[list[str | None]]:
+    codes, words = chunk.labels
+    flat = np.array([*words, None], object)[np.nan_to_num(codes, nan=-1).astype(np.int64)].tolist()
+    ends = np.cumsum(chunk.count.clip(0)).tolist()
+    return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]

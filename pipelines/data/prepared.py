@@ -1,0 +1,85 @@
+"""A data set that is ready for training, as a small handle that any process of the cluster can use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from lcm.errors import InputError
+from lcm.schema import Schema
+from pipelines.data.decoding import Reading
+from pipelines.data.ingest import Stretch, describe, ingest, memory_budget
+from pipelines.data.settings import DataSettings
+from pipelines.data.survey import Requested
+from pipelines.shards.images import Size
+from pipelines.shards.listing import Shard
+from pipelines.shards.problems import Problem
+from pipelines.shards.publish import Progress
+
+if TYPE_CHECKING:
+    from lcm.scenes import Part, Source
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The decoded scenes stay in the object store for as long as the process that prepared them keeps this."""
+
+    schema: Schema
+    shards: tuple[Shard, ...]
+    counts: dict[Part, int]
+    annotated: int
+    skipped: tuple[Problem, ...]
+    most_objects: int
+    weight: int
+    """Bytes of all the decoded scenes."""
+    reading: Reading
+    stretches: tuple[Stretch, ...]
+
+    @property
+    def resident(self) -> bool:
+        return all(stretch.block is not None for stretch in self.stretches)
+
+    @property
+    def slots(self) -> int:
+        """K, to which batches are padded."""
+        return max(self.schema.max_objects, self.most_objects)
+
+    def source(self, rank: int = 0, workers: int = 1) -> Source:
+        # These import torch, which the tasks that only decode must not pay for.
+        from pipelines.data.resident import ResidentSource
+        from pipelines.data.streaming import StreamingSource
+
+        return (ResidentSource if self.resident else StreamingSource)(self, rank, workers)
+
+    def under(self, schema: Schema) -> Prepared:
+        """The same scenes on the axes of another model."""
+        if schema.image_size not in (None, self.reading.image_size):
+            raise InputError(f"the model sees images at {schema.image_size}, but the data at {self.reading.image_size}")
+        return replace(self, schema=schema)
+
+
+def prepare(
+    shards: Sequence[Shard],
+    settings: DataSettings,
+    supervision: Requested = "auto",
+    *,
+    image_size: Size | None = None,
+    progress: Progress | None = None,
+) -> Prepared:
+    """Read every scene once. `image_size` overrides the size that the data and the settings would give."""
+    found = ingest(
+        shards, settings, supervision, image_size=image_size, budget=memory_budget(settings), progress=progress
+    )
+    survey = found.survey
+    return Prepared(
+        schema=survey.schema(supervision, found.reading.image_size, describe(shards)),
+        shards=tuple(shards),
+        counts=survey.counts,
+        annotated=survey.annotated,
+        skipped=tuple(found.problems),
+        most_objects=survey.most_objects,
+        weight=found.weight,
+        reading=found.reading,
+        stretches=tuple(found.stretches),
+    )

@@ -1,0 +1,79 @@
+"""Chunks laid out on the axes of a schema, from which any rows can be taken quickly."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lcm.errors import InputError
+from lcm.scenes import Scenes
+from lcm.schema import Attribute, Schema
+from pipelines.data.chunk import Chunk, Column
+
+
+class Table:
+    """Objects are stored without padding, and images stay where they are, which is usually the object store.
+
+    A label that the schema lacks becomes −1, and such a word NaN. Attributes that it lacks are left out.
+    """
+
+    def __init__(self, chunks: Sequence[Chunk], schema: Schema, slots: int) -> None:
+        listed = schema.supervision != "none"
+        self._slots = np.arange(slots if listed else 0)
+        self._image_size = schema.image_size
+        self._images = [chunk.images for chunk in chunks if chunk.images is not None]
+        lengths = np.array([len(chunk) for chunk in chunks], np.int64)
+        self._chunk_starts = np.cumsum(lengths) - lengths
+        self.identity = np.concatenate([np.empty(0, np.int64), *(chunk.identity for chunk in chunks)])
+        count = np.concatenate([np.empty(0, np.int64), *(chunk.count for chunk in chunks)])
+        self._count = count if listed else np.full_like(count, -1)
+        self._starts = np.cumsum(count.clip(0)) - count.clip(0)
+
+        objects = int(count.clip(0).sum())
+        self._values = np.full((objects + 1, len(schema.attributes)), np.nan)  # The last row is the padding.
+        self._labels = np.full(objects + 1, -1, np.int64)
+        self._scene_values = np.full((len(count), len(schema.scene_attributes)), np.nan)
+        first = 0
+        for chunk, start in zip(chunks, self._chunk_starts, strict=True):
+            rows = slice(first, first := first + len(chunk.labels.values))
+            self._labels[rows] = np.nan_to_num(_recode(chunk.labels, schema.labels), nan=-1)
+            _fill(self._values[rows], chunk.attributes, schema.attributes, chunk.shard)
+            scene_rows = self._scene_values[start : start + len(chunk)]
+            _fill(scene_rows, chunk.scene_attributes, schema.scene_attributes, chunk.shard)
+
+    def take(self, rows: NDArray[np.int64]) -> Scenes:
+        count = self._count[rows]
+        objects = np.where(self._slots < count[:, None], self._starts[rows, None] + self._slots, -1)
+        return Scenes(
+            identity=torch.from_numpy(self.identity[rows]),
+            count=torch.from_numpy(count),
+            labels=torch.from_numpy(self._labels.take(objects)),
+            values=torch.from_numpy(self._values.take(objects, axis=0)),
+            scene_values=torch.from_numpy(self._scene_values.take(rows, axis=0)),
+            images=torch.from_numpy(self._take_images(rows, self._image_size)) if self._image_size else None,
+        )
+
+    def _take_images(self, rows: NDArray[np.int64], size: tuple[int, int]) -> NDArray[np.uint8]:
+        images = np.empty((len(rows), *size, 3), np.uint8)
+        chunks = np.searchsorted(self._chunk_starts, rows, side="right") - 1
+        for at, (chunk, row) in enumerate(
+            zip(chunks.tolist(), (rows - self._chunk_starts[chunks]).tolist(), strict=True)
+        ):
+            images[at] = self._images[chunk][row]
+        return images
+
+
+def _fill(target: NDArray[np.float64], columns: dict[str, Column], axes: Sequence[Attribute], shard: str) -> None:
+    for at, attribute in enumerate(axes):
+        if column := columns.get(attribute.name):
+            if bool(column.words) != bool(attribute.words):
+                here, known = ("words", "numbers") if column.words else ("numbers", "words")
+                raise InputError(f"{shard}: {attribute.name!r} holds {here} here, but the model knows it as {known}")
+            target[:, at] = _recode(column, attribute.words) if column.words else column.values
+
+
+def _recode(column: Column, words: Sequence[str]) -> NDArray[np.float64]:
+    places = {word: at for at, word in enumerate(words)}
+    codes = np.array([*map(places.get, column.words), None], np.float64)
+    return codes[np.nan_to_num(column.values, nan=-1).astype(np.int64)]

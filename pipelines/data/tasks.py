@@ -1,0 +1,103 @@
+"""Running a generator over items on Ray Data, with each value that it yields as one block in the object store."""
+
+import logging
+import pickle
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import pyarrow as pa
+import ray
+from ray import cloudpickle
+
+from pipelines.resources import cores, embedded
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+_LARGE_ARRAY = 2**16
+
+
+class Output(NamedTuple, Generic[T]):
+    item: int
+    value: T
+    block: ray.ObjectRef
+    """`fetch` gives the value again, for as long as this is kept."""
+
+
+def run_tasks(
+    work: Callable[[Item], Iterable[T]],
+    items: Sequence[Item],
+    *,
+    ordered: bool = False,
+    most_tasks: int | None = None,
+    most_bytes: int | None = None,
+    num_gpus: float = 0,
+) -> Generator[Output[T], None, None]:
+    """Tasks that a worker or a trial asks for reserve no CPU: none may be left, and it waits for them anyway."""
+    import ray.data  # This takes seconds, which `run_here` saves.
+
+    if not items:
+        return
+    logging.getLogger("ray.data").setLevel(logging.getLogger("ray").getEffectiveLevel())
+
+    def task(numbers: pa.Table) -> Iterator[pa.Table]:
+        for number in numbers["id"].to_pylist():
+            for value in work(items[number]):
+                yield _pack(number, value)
+
+    nested = ray.get_runtime_context().get_task_id() is not None or ray.get_runtime_context().get_actor_id() is not None
+    dataset = ray.data.from_arrow([pa.table({"id": [number]}) for number in range(len(items))])
+    context = dataset.context
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.target_max_block_size = 1  # Or Ray Data would join values, and hold them back until it has enough.
+    context.execution_options.preserve_order = ordered
+    if most_bytes:
+        context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+            object_store_memory=most_bytes
+        )
+    dataset = dataset.map_batches(
+        task,
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=ray.data.TaskPoolStrategy(size=most_tasks or (cores() if embedded() or nested else None)),
+        num_cpus=0 if nested else 1,
+        num_gpus=num_gpus,
+    )
+    for bundle in dataset.iter_internal_ref_bundles():
+        for block in bundle.block_refs:
+            if (table := ray.get(block)).num_rows:
+                yield Output(table["item"][0].as_py(), _unpack(table), block)
+
+
+def run_here(work: Callable[[Item], Iterable[T]], items: Sequence[Item]) -> Generator[Output[T], None, None]:
+    """The same in this process, for work that takes less time than Ray Data takes to start."""
+    for number, item in enumerate(items):
+        for value in work(item):
+            yield Output(number, value, ray.put(_pack(number, value)))
+
+
+def fetch(block: ray.ObjectRef, timeout: float) -> Any:
+    return _unpack(ray.get(block, timeout=timeout))
+
+
+def _pack(number: int, value: Any) -> pa.Table:
+    """One row. The first large array, such as a chunk's images, travels outside the pickle and is never copied out."""
+    apart: list[pa.Buffer] = []
+
+    def keep_inside(buffer: pickle.PickleBuffer) -> bool:
+        if apart or buffer.raw().nbytes < _LARGE_ARRAY:
+            return True
+        apart.append(pa.py_buffer(buffer.raw()))
+        return False
+
+    rest = pa.py_buffer(cloudpickle.dumps(value, protocol=5, buffer_callback=keep_inside))
+    return pa.table({"item": [number], "rest": _cell(rest), "array": _cell(apart[0] if apart else pa.py_buffer(b""))})
+
+
+def _cell(data: pa.Buffer) -> pa.Array:
+    offsets = pa.array([0, data.size], pa.int64()).buffers()[1]
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, data])
+
+
+def _unpack(table: pa.Table) -> Any:
+    return pickle.loads(table["rest"][0].as_buffer(), buffers=[table["array"][0].as_buffer()])

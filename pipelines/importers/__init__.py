@@ -1,0 +1,1 @@
+"""Converters from the formats that users bring to shards."""

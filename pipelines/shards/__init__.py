@@ -1,0 +1,1 @@
+"""WebDataset shards: finding, reading, decoding and writing them. Only `publish` needs Ray."""

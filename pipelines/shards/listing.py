@@ -1,0 +1,162 @@
+"""From what the user typed to a fixed list of shards."""
+
+import glob
+import hashlib
+import re
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple
+
+from braceexpand import UnbalancedBracesError, braceexpand
+from fsspec.utils import glob_translate
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from lcm.errors import InputError
+from lcm.graph import Graph
+from pipelines import storage
+from pipelines.shards.manifest import UNFINISHED, read_manifest
+from pipelines.shards.problems import Damage
+from pipelines.shards.tar import BLOCK, GZIP_MAGIC, Archive, CutShort
+
+MOST_SHARDS = 1_000_000
+
+_ENDINGS = (".tar", ".tar.gz", ".tgz")
+_THREADS = 16
+
+
+class Shard(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    url: str
+    size: int
+    stamp: str
+    scenes: int | None = None
+    """What a manifest promises."""
+
+
+class Settled(NamedTuple):
+    shards: tuple[Shard, ...]
+    waiting: tuple[Shard, ...]
+
+
+def list_shards(pattern: str) -> tuple[Shard, ...]:
+    """The sorted shards of a folder and its subfolders, one file, a glob or a brace pattern."""
+    shards, unfinished = _list(pattern)
+    if unfinished:
+        raise InputError(f"{min(unfinished)}: writing these shards has not finished; repeat the command that began it")
+    if not shards:
+        raise InputError(f"{pattern}: no shards ({', '.join(_ENDINGS)}) are here; `lcm import` converts other data")
+    return shards
+
+
+def settled_shards(pattern: str) -> Settled:
+    """The same for a scheduled job, which leaves for later any shard that is still being written or copied."""
+    shards, unfinished = _list(pattern)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        ready = list(pool.map(lambda shard: storage.parent(shard.url) not in unfinished and _is_whole(shard), shards))
+    return Settled(
+        tuple(shard for shard, whole in zip(shards, ready, strict=True) if whole),
+        tuple(shard for shard, whole in zip(shards, ready, strict=True) if not whole),
+    )
+
+
+def fingerprint(shards: Sequence[Shard]) -> str:
+    """A digest of the shards' names and contents, which a new time or folder does not change."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return hashlib.sha256("\n".join(sorted(pool.map(_digest, shards))).encode()).hexdigest()[:32]
+
+
+def true_graph(shards: Sequence[Shard]) -> Graph | None:
+    """The `graph.json` beside the shards. Folders that disagree have no one true graph."""
+    graphs = []
+    for url in sorted({storage.join(storage.parent(shard.url), "graph.json") for shard in shards}):
+        if (data := storage.read_optional(url)) is not None:
+            try:
+                graphs.append(Graph.model_validate_json(data.decode("utf-8-sig", errors="replace")))
+            except ValidationError as error:
+                first = error.errors()[0]
+                raise InputError(f"{url}: not a graph: {'.'.join(map(str, first['loc']))} {first['msg']}") from None
+    return graphs[0] if graphs and all(graph == graphs[0] for graph in graphs) else None
+
+
+def _list(pattern: str) -> tuple[tuple[Shard, ...], set[str]]:
+    """The shards, and the folders that are unfinished."""
+    pattern = storage.absolute(pattern)
+    storage.probe(_fixed_folder(pattern))
+    patterns = [pattern] if storage.exists(pattern) else _expand_braces(pattern)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        files = sorted({file for found in pool.map(_match, patterns) for file in found})
+        folders = sorted({storage.parent(file.url) for file in files})
+        marked = list(pool.map(lambda folder: storage.exists(storage.join(folder, UNFINISHED)), folders))
+        manifests = dict(zip(folders, pool.map(read_manifest, folders), strict=True))
+    shards = []
+    for file in files:
+        if storage.name(file.url) != UNFINISHED:
+            manifest = manifests[storage.parent(file.url)]
+            promised = manifest.shards.get(storage.name(file.url)) if manifest else None
+            scenes = promised.scenes if promised and promised.size == file.size else None
+            shards.append(Shard(url=file.url, size=file.size, stamp=file.stamp, scenes=scenes))
+    return tuple(shards), {folder for folder, mark in zip(folders, marked, strict=True) if mark}
+
+
+def _expand_braces(pattern: str) -> list[str]:
+    try:
+        patterns = list(islice(braceexpand(pattern, escape=False), MOST_SHARDS + 1))
+    except UnbalancedBracesError:
+        raise InputError(f"{pattern}: a brace is not closed") from None
+    if len(patterns) > MOST_SHARDS:
+        raise InputError(f"{pattern}: this names more than {MOST_SHARDS:,} shards")
+    if len(patterns) > _THREADS:
+        _match(patterns[0])  # A mistyped pattern fails here, before its other names are tried.
+    return patterns
+
+
+def _match(pattern: str) -> list[storage.File]:
+    if file := storage.stat(pattern):
+        return [file]
+    if storage.exists(pattern):
+        return [file for file in storage.walk(pattern) if _is_shard(file.url.removeprefix(pattern))]
+    if not glob.has_magic(pattern):
+        raise InputError(f"{pattern}: no such file or folder")
+    folder = _fixed_folder(pattern)
+    rest = pattern.removeprefix(folder).lstrip("/")
+    matches = re.compile(f"{glob_translate(rest)}|{glob_translate(f'{rest}/**')}").match
+    below = ((file, file.url.removeprefix(folder).lstrip("/")) for file in storage.walk(folder))
+    return [file for file, name in below if matches(name) and _is_shard(f"/{name}")]
+
+
+def _fixed_folder(pattern: str) -> str:
+    fixed = re.split(r"[{*?[]", pattern)[0]
+    return pattern if fixed == pattern else fixed.rpartition("/")[0] or "/"
+
+
+def _is_shard(path: str) -> bool:
+    return path.lower().endswith((*_ENDINGS, f"/{UNFINISHED}")) and "/." not in path and "/__MACOSX/" not in path
+
+
+def _is_whole(shard: Shard) -> bool:
+    """Other damage will not mend by waiting, so it is left for the job to report."""
+    if not storage.is_local(shard.url) and shard.size > 2 * BLOCK and storage.read(shard.url, 0, 2) != GZIP_MAGIC:
+        # An upload is atomic, but may be of a file that was still growing. Its end tells, without a download.
+        return shard.size % BLOCK == 0 and not any(storage.read(shard.url, shard.size - 2 * BLOCK, shard.size))
+    try:
+        with Archive(shard.url, shard.size) as archive:
+            for _ in archive.members():
+                pass
+    except Damage as damage:
+        return not isinstance(damage, CutShort)
+    now = storage.stat(shard.url)
+    return now is not None and (now.size, now.stamp) == (shard.size, shard.stamp)
+
+
+def _digest(shard: Shard) -> str:
+    """An ETag follows the contents. A local file has only a time, so its bytes are read."""
+    if not storage.is_local(shard.url):
+        return f"{storage.name(shard.url)!a} {shard.size} {shard.stamp}"
+    checksum = 0
+    with storage.stream(shard.url, shard.size) as file:
+        while data := file.read(2**20):
+            checksum = zlib.crc32(data, checksum)
+    return f"{storage.name(shard.url)!a} {shard.size} {checksum}"

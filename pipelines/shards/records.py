@@ -1,0 +1,113 @@
+"""A scene's JSON, checked and brought into one form."""
+
+import json
+import math
+import reprlib
+from typing import Any, NamedTuple
+
+import orjson
+
+from pipelines.shards.limits import Limits
+from pipelines.shards.problems import Damage
+
+Values = dict[str, float | int | str | None]
+
+_PLAIN = frozenset({float, int, str, type(None)})
+
+
+class Record(NamedTuple):
+    """Object i has `labels[i]` and `attributes[i]`. Both are empty, and `listed` is False, without `objects`."""
+
+    listed: bool
+    labels: list[str | None]
+    attributes: list[Values]
+    scene: Values
+
+
+def parse_json(data: bytes) -> Any:
+    """Python's own encoder writes NaN, and editors write byte-order marks. Only the slower parser takes those."""
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        pass
+    try:
+        return orjson.loads(orjson.dumps(json.loads(data, parse_constant=_number, parse_float=_number)))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise Damage(f"bad JSON: {error}") from None
+
+
+def decode_record(data: bytes, limits: Limits) -> Record:
+    return _record(parse_json(data), limits)
+
+
+def decode_truth(data: bytes, limits: Limits) -> dict[str, Any]:
+    """The truth in the scene format, with labels as text and attributes flat."""
+    content = parse_json(data)
+    record = _record(content, limits)
+    objects = [{"label": label, "attributes": row} for label, row in zip(record.labels, record.attributes, strict=True)]
+    truth = {"objects": objects, "scene": record.scene}
+    if (relations := content.get("relations")) is not None:
+        if not isinstance(relations, list) or not all(_is_relation(item, len(objects)) for item in relations):
+            raise Damage("each relation needs a subject and an object that are indexes into `objects`")
+        truth["relations"] = [item | {"predicate": word(item.get("predicate")) or "related"} for item in relations]
+    return truth
+
+
+def flatten(values: Any, most: int) -> Values:
+    """Numbers and words by name: `{"p": [1, 2], "on": true}` becomes `{"p_0": 1, "p_1": 2, "on": "true"}`."""
+    if type(values) is not dict:
+        if values is None or values == []:
+            return {}
+        raise Damage(f"attributes must map names to values, but here is {reprlib.repr(values)}")
+    if len(values) <= most and _PLAIN.issuperset(map(type, values.values())):
+        return values
+    flat: Values = {}
+    waiting = list(values.items())[::-1]
+    while waiting:
+        name, value = waiting.pop()
+        if isinstance(value, list | dict):
+            parts = value.items() if isinstance(value, dict) else enumerate(value)
+            waiting += [(f"{name}_{part}", inner) for part, inner in parts][::-1]
+        elif name in flat:
+            raise Damage(f"two attributes would both be named {name!r}")
+        elif len(flat) == most:
+            raise Damage(f"there are more attributes than the limit data.max_attributes = {most}")
+        else:
+            flat[name] = word(value) if isinstance(value, bool) else value
+    return flat
+
+
+def word(value: Any) -> str | None:
+    """A label as text, so that 3, 3.0 and "3" are one label."""
+    if value is None or type(value) is str:
+        return value or None
+    if isinstance(value, list | dict):
+        raise Damage(f"a label must be a word or a number, but here is {reprlib.repr(value)}")
+    return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _record(content: Any, limits: Limits) -> Record:
+    if type(content) is not dict:
+        raise Damage(f'the JSON must be like {{"objects": [...]}}, but is {reprlib.repr(content)}')
+    objects, most = content.get("objects"), limits.max_attributes
+    scene = content.get("scene")
+    scene = {} if isinstance(scene, str | int) else flatten(scene, most)  # Other tools put the scene's name there.
+    if objects is None:
+        return Record(False, [], [], scene)
+    if type(objects) is not list or not {dict}.issuperset(map(type, objects)):
+        raise Damage(f'`objects` must be a list of {{"label": ..., "attributes": ...}}, but is {reprlib.repr(objects)}')
+    if len(objects) > limits.max_objects:
+        raise Damage(f"{len(objects):,} objects are over the limit data.max_objects = {limits.max_objects}")
+    labels = [word(item.get("label")) for item in objects]
+    return Record(True, labels, [flatten(item.get("attributes"), most) for item in objects], scene)
+
+
+def _is_relation(item: Any, count: int) -> bool:
+    ends = (item.get("subject"), item.get("object")) if isinstance(item, dict) else (None,)
+    return all(type(end) is int and 0 <= end < count for end in ends)
+
+
+def _number(text: str) -> float:
+    if math.isinf(value := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return value
