@@ -1,0 +1,117 @@
+"""Robust additive regression that uses as few inputs as it can.
+
+An input that is merely correlated with an output would carry its own variation into the prediction, and the graph
+search would take that for an edge. So terms are chosen one by one, and each must clearly lower the error.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+Array = NDArray[np.float64]
+
+_KNOTS = 15
+_MOST_KINDS = 12  # With more labels, they shift an output but have no slopes of their own.
+_MOST_TERMS = 10
+_FLOOR = 1e-4  # The share of an output's variance that is not worth explaining.
+
+
+class SparseRegression(nn.Module):
+    """Each output is a sum of terms in one input each: a line, a line per label, or a coarse or fine linear spline."""
+
+    centre: Tensor
+    scale: Tensor
+    knots: Tensor
+    weights: Tensor
+    error: Tensor
+    """Each output's leave-one-out root-mean-square error."""
+
+    def __init__(self, inputs: int, kinds: int, outputs: int) -> None:
+        super().__init__()
+        self.sloped = kinds if 1 < kinds <= _MOST_KINDS else 0
+        width = 1 + _KNOTS + self.sloped
+        labelled = set(range(kinds + 1))
+        self.terms = [labelled]
+        for first in range(kinds + 1, kinds + 1 + inputs * width, width):
+            hinges = range(first + 1, first + 1 + _KNOTS)
+            self.terms += [{first}, {first, *hinges[3::4]}, {first, *hinges}]
+            self.terms += [labelled | set(range(hinges.stop, first + width))] if self.sloped else []
+        shapes = {"centre": (inputs,), "scale": (inputs,), "knots": (inputs, _KNOTS), "error": (outputs,)}
+        for name, shape in {**shapes, "weights": (kinds + 1 + inputs * width, outputs)}.items():
+            self.register_buffer(name, torch.full(shape, float(name == "scale"), dtype=torch.float64))
+
+    def forward(self, inputs: Tensor, kind: Tensor) -> Tensor:
+        """[..., inputs] and [..., kinds] -> [..., outputs]. A missing input counts as its mean."""
+        return self._design(inputs, kind) @ self.weights
+
+    def fit(self, inputs: Tensor, kind: Tensor, outputs: Tensor, robust: bool = True) -> None:
+        """Rows are examples, and a missing output is NaN. `robust` discounts the rows that fit worst."""
+        self.weights.zero_()
+        self.error.zero_()
+        if not len(inputs):
+            return
+        inputs = inputs.to(self.weights)
+        self.centre.copy_(inputs.nanmean(0).nan_to_num())
+        spread = (inputs - self.centre).square().nanmean(0).sqrt()
+        self.scale.copy_(torch.where(spread > 1e-12 * self.centre.abs(), spread, torch.inf))
+        levels = torch.arange(1, _KNOTS + 1).to(inputs) / (_KNOTS + 1)
+        self.knots.copy_(self._standardised(inputs).quantile(levels, dim=0).T)
+        design = self._design(inputs, kind).cpu().numpy()
+        for index, output in enumerate(outputs.double().cpu().numpy().T):
+            known = np.isfinite(output)
+            if known.any():
+                weights, self.error[index] = _fit(design[known], output[known], self.terms, robust)
+                self.weights[:, index] = torch.from_numpy(weights)
+
+    def _standardised(self, inputs: Tensor) -> Tensor:
+        return ((inputs.to(self.weights) - self.centre) / self.scale).nan_to_num()
+
+    def _design(self, inputs: Tensor, kind: Tensor) -> Tensor:
+        lines, kind = self._standardised(inputs)[..., None], kind.to(self.weights)
+        bases = torch.cat([lines, (lines - self.knots).relu(), lines * kind[..., None, : self.sloped]], -1)
+        return torch.cat([torch.ones_like(kind[..., :1]), kind, bases.flatten(-2)], -1)
+
+
+def _fit(design: Array, output: Array, terms: list[set[int]], robust: bool) -> tuple[Array, float]:
+    centre, scale = output.mean(), output.std() or 1.0
+    output, trust = (output - centre) / scale, np.ones(len(output))
+    for _ in range(2 if robust else 1):
+        columns = _select(design * trust[:, None] ** 0.5, output * trust**0.5, terms)
+        chosen = design[:, columns]
+        for _ in range(4):
+            smoother = _ridge(chosen.T * trust @ chosen, chosen.T * trust)
+            residual = output - chosen @ (smoother @ output)
+            if robust:
+                trust = 1 / (1 + (residual / (4 * np.median(np.abs(residual)) + _FLOOR**0.5)) ** 2)
+    weights = np.zeros(design.shape[1])
+    weights[columns] = scale * (smoother @ output)
+    weights[0] += centre
+    held_out = residual / np.maximum(1 - (chosen * smoother.T).sum(1), 1e-2)
+    return weights, float(scale * np.sqrt(np.mean(held_out**2)))
+
+
+def _select(design: Array, output: Array, terms: list[set[int]]) -> list[int]:
+    """The columns left by adding or dropping the term that most lowers log(error) + a price per column."""
+    gram, moments, rows = design.T @ design, design.T @ output, len(output)
+    price = max(0.01, 2 * np.log(rows + 1) / rows)
+
+    def columns(chosen: frozenset[int]) -> list[int]:
+        return sorted({0}.union(*(terms[term] for term in chosen)))
+
+    def cost(chosen: frozenset[int]) -> float:
+        used = columns(chosen)
+        error = output @ output - moments[used] @ _ridge(gram[np.ix_(used, used)], moments[used])
+        return np.log(max(error, 0) / rows + _FLOOR) + price * len(used) if 2 * len(used) <= rows + 1 else np.inf
+
+    chosen: frozenset[int] = frozenset()
+    for _ in range(_MOST_TERMS):
+        best = min([chosen, *(chosen ^ {term} for term in range(len(terms)))], key=cost)
+        if best == chosen:
+            break
+        chosen = best
+    return columns(chosen)
+
+
+def _ridge(gram: Array, moments: Array) -> Array:
+    return np.linalg.solve(gram + 1e-3 * np.eye(len(gram)), moments).astype(np.float64, copy=False)

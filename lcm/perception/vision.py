@@ -1,0 +1,155 @@
+"""Perception as the training loop and the model use it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from lcm.errors import InputError
+from lcm.perception import named
+from lcm.perception.anchored import AnchoredReadout
+from lcm.perception.autoencoder import Autoencoder, Seen
+from lcm.perception.binding import binding_failure
+from lcm.perception.consistency import consistency_loss, shuffle_objects
+from lcm.perception.settings import PerceptionSettings
+from lcm.perception.survey import Survey
+from lcm.perception.writer import Reading, Writer
+from lcm.scenes import Scenes, Source
+from lcm.schema import Schema
+from lcm.team import Team
+
+__all__ = ["Reading", "Rendering", "Vision"]
+
+
+@dataclass(frozen=True)
+class Rendering:
+    image: Tensor  # [S, H, W, 3] in [0, 1]
+    masks: Tensor  # [S, H, W] uint8: 0 background, i + 1 for object i
+
+
+class Vision(nn.Module):
+    """Call `prepare`, minimise `losses`, then `calibrate`. Methods that take a team are collectives."""
+
+    def __init__(self, schema: Schema, settings: PerceptionSettings, seed: int) -> None:
+        super().__init__()
+        if schema.image_size is None:
+            raise InputError(f"supervision `{schema.supervision}` needs images, and the data has none")
+        self.seed, self.image_size, self.found = seed, schema.image_size, _found(schema, settings)
+        self.survey: Survey | None = None
+        kinds = max(1, len(self.found.labels))
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.autoencoder = Autoencoder(schema.image_size, kinds, self.found.max_objects, settings)
+        self.readout = (
+            AnchoredReadout(self.found, settings.code_size)
+            if schema.supervision == "anchored"
+            else named.NamedReadout(kinds, settings.code_size, self.autoencoder.frame[1])
+        )
+        self.writer = Writer(self.found, settings.code_size)
+
+    @property
+    def error(self) -> Tensor:
+        """[D]: the standard error of each attribute of a trusted object, in its own units."""
+        return self.readout.error
+
+    @property
+    def scene_error(self) -> Tensor:
+        """[G]."""
+        return self.readout.scene_error
+
+    def prepare(self, source: Source, team: Team) -> None:
+        """Keep the scenes that `calibrate` needs, and fit the backgrounds unless a checkpoint has them."""
+        self.survey = Survey.take(source, team, annotations=self.found.supervision == "anchored")
+        background = self.autoencoder.background
+        if not background.fitted:
+            background.fit(self._pixels(self.survey.plain))
+            _agree(background, team)
+
+    def losses(self, scenes: Scenes, step: int, team: Team) -> dict[str, Tensor]:
+        """Weighted terms, to be added up."""
+        if self.found.supervision == "none":
+            scenes = replace(scenes, count=torch.full_like(scenes.count, -1), labels=scenes.labels[:, :0])
+        return self.autoencoder.losses(scenes, self._pixels(scenes), self.seed, step, team)
+
+    @torch.no_grad()
+    def calibrate(self, team: Team) -> None:
+        """Fit the readout and the writer to the encoder as it is now."""
+        assert self.survey is not None, "call prepare() first"
+        scenes = self.survey.scenes.to(self.autoencoder.background.mean.device)
+        seen = self.autoencoder.see(self._pixels(scenes))
+        self.readout.fit(self.autoencoder, seen, scenes)
+        self.writer.fit(self._describe(seen, scenes.identity))
+        _agree(self.readout, team)
+        _agree(self.writer, team)
+
+    def perceive(self, images: Tensor) -> Reading:
+        """uint8 [S, H, W, 3] -> the objects. Their identities are 0: images carry none."""
+        seen = self.autoencoder.see(self.autoencoder.pixels(images))
+        return self._describe(seen, torch.zeros(len(images), dtype=torch.int64, device=seen.boxes.device))
+
+    @torch.no_grad()
+    def render(self, reading: Reading) -> Rendering:
+        images, masks = self.autoencoder.picture(reading.percepts, reading.background, self.image_size)
+        return Rendering(images.permute(0, 2, 3, 1), masks)
+
+    @torch.no_grad()
+    def rewrite(self, reading: Reading | None, objects: Scenes, origin: Tensor) -> Reading:
+        """A reading that draws `objects`. `origin` [S, K] is the slot of `reading` that each was, or −1 if it is new."""
+        return self.writer(reading, objects, origin, self.autoencoder.background.mean.dtype)
+
+    def consistency(
+        self, scenes: Scenes, step: int, team: Team, recompose: Callable[[Scenes], Scenes] | None
+    ) -> Tensor:
+        """The CC term. `recompose` may change the attributes of the shuffled objects, but not their slots."""
+        with torch.no_grad():
+            seen = shuffle_objects(self.autoencoder.see(self._pixels(scenes)), scenes.identity, self.seed, step, team)
+            reading = self._describe(seen, scenes.identity)
+            if recompose is not None:
+                slots = torch.arange(self.found.max_objects, device=seen.boxes.device).expand(len(scenes), -1)
+                reading = self.rewrite(reading, recompose(reading.objects), slots)
+        return consistency_loss(self.autoencoder, reading.percepts, reading.background, team)
+
+    def unbound(self, scenes: Scenes, team: Team) -> str | None:
+        """Why the slots cannot be taken for objects, or None if they can."""
+        count = torch.full_like(scenes.count, -1) if self.found.supervision == "none" else scenes.count
+        return binding_failure(self.autoencoder, self._pixels(scenes), count, team)
+
+    def warm_start(self, old: "Vision") -> None:
+        """Take the networks of `old`, with labels matched by name. Backgrounds and the readout are fitted anew."""
+        rows = {
+            new: old.found.labels.index(name) for new, name in enumerate(self.found.labels) if name in old.found.labels
+        }
+        self.autoencoder.inherit(old.autoencoder, rows if self.found.labels else {0: 0})
+
+    def _pixels(self, scenes: Scenes) -> Tensor:
+        assert scenes.images is not None
+        return self.autoencoder.pixels(scenes.images)
+
+    def _describe(self, seen: Seen, identity: Tensor) -> Reading:
+        present = seen.percepts.present
+        values, scene_values = self.readout(seen)
+        objects = Scenes(
+            identity=identity,
+            count=present.sum(1),
+            labels=torch.where(present & bool(self.found.labels), seen.percepts.kind.argmax(-1), -1),
+            values=torch.where(present[..., None], values.double(), torch.nan),
+            scene_values=scene_values.double(),
+        )
+        return Reading(objects, seen.trusted, seen.percepts, seen.background)
+
+
+def _found(schema: Schema, settings: PerceptionSettings) -> Schema:
+    listed = schema.supervision != "none"
+    changes: dict[str, object] = {
+        "labels": schema.labels if listed else (),
+        "max_objects": schema.max_objects if listed and schema.max_objects else settings.max_objects,
+    }
+    if schema.supervision != "anchored":
+        changes |= {"attributes": named.ATTRIBUTES, "scene_attributes": named.SCENE_ATTRIBUTES}
+    return schema.model_copy(update=changes)
+
+
+def _agree(module: nn.Module, team: Team) -> None:
+    for buffer in module.buffers():
+        buffer.copy_(team.agree(buffer))
