@@ -43,7 +43,7 @@ class AnchoredReadout(nn.Module):
         )
 
     def fit(self, autoencoder: Autoencoder, seen: Seen, scenes: Scenes) -> None:
-        """Nothing says which attribute is a position. Sums over a scene need no matching, so they give the first fit."""
+        """Nothing says which attribute is a position. Means over a scene need no matching, so they come first."""
         percepts = seen.percepts
         self.wheel.fit(percepts.colour[percepts.present])
         objects, scene = self._features(seen)

@@ -55,8 +55,8 @@ class SparseRegression(nn.Module):
         self.centre.copy_(inputs.nanmean(0).nan_to_num())
         spread = (inputs - self.centre).square().nanmean(0).sqrt()
         self.scale.copy_(torch.where(spread > 1e-12 * self.centre.abs(), spread, torch.inf))
-        levels = torch.arange(1, _KNOTS + 1).to(inputs) / (_KNOTS + 1)
-        self.knots.copy_(self._standardised(inputs).quantile(levels, dim=0).T)
+        ranks = torch.arange(1, _KNOTS + 1) * len(inputs) // (_KNOTS + 1)
+        self.knots.copy_(self._standardised(inputs).sort(0).values[ranks].T)
         design = self._design(inputs, kind).cpu().numpy()
         for index, output in enumerate(outputs.double().cpu().numpy().T):
             known = np.isfinite(output)

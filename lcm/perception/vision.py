@@ -95,7 +95,7 @@ class Vision(nn.Module):
 
     @torch.no_grad()
     def rewrite(self, reading: Reading | None, objects: Scenes, origin: Tensor) -> Reading:
-        """A reading that draws `objects`. `origin` [S, K] is the slot of `reading` that each was, or −1 if it is new."""
+        """A reading that draws `objects`. `origin` [S, K] is the slot that each had in `reading`, or −1."""
         return self.writer(reading, objects, origin, self.autoencoder.background.mean.dtype)
 
     def consistency(
