@@ -5,6 +5,9 @@ from collections.abc import Callable
 from lcm.errors import InputError
 from lcm.worlds.drawn_at_random import random_world
 from lcm.worlds.mechanical import Law, MechanicalWorld, Node, Predicate, Term
+from lcm.worlds.solids import Solids
+from lcm.worlds.sprites import Sprites
+from lcm.worlds.strip import Strip
 from lcm.worlds.tabletop import Tabletop
 from lcm.worlds.world import World
 
@@ -41,6 +44,9 @@ def rare_class(seed: int) -> MechanicalWorld:
 
 WORLDS: dict[str, Callable[[int], World]] = {
     "tabletop": Tabletop,
+    "solids": Solids,
+    "sprites": Sprites,
+    "strip": Strip,
     "random": random_world,
     "messy": lambda seed: random_world(seed, messy=True),
     "null": lambda seed: random_world(seed, predicates=0, density=0.0),

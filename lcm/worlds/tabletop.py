@@ -25,6 +25,8 @@ class Tabletop(StagedWorld):
     """
 
     splits = ("train", "unseen")
+    rise = 1.0
+    """How far above its foot an object's centre appears, in units of its size."""
     graph = Graph(
         attributes=["size", "x", "y", "hue", "shadow"],
         scene_attributes=["light"],
@@ -75,7 +77,7 @@ class Tabletop(StagedWorld):
 
     def own_shift(self, name: str, own: Values, scene: Values) -> float:
         if name == "y":
-            return -own["size"]
+            return -self.rise * own["size"]
         if name == "hue":
             return 0.1 * math.tanh((own["size"] - 0.085) / 0.012) + 0.1 * scene["light"]
         if name == "shadow":
@@ -86,7 +88,7 @@ class Tabletop(StagedWorld):
         if name == "x":
             return parent["x"] + (parent["size"] + 0.07 if predicate == LEANS else 0.0)
         if name == "y":
-            return parent["y"] + (parent["size"] if predicate == LEANS else -parent["size"])
+            return parent["y"] + self.rise * parent["size"] * (1 if predicate == LEANS else -1)
         return 0.0
 
     def render(self, labels: Sequence[str], objects: Sequence[Values], scene: Values) -> Picture:
