@@ -1,5 +1,6 @@
 """Progress on standard error: bars on a terminal, and plain lines in a job's log."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ LINE_SECONDS = 10
 
 @contextmanager
 def display() -> Iterator[Watch]:
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield Lines(sys.stderr)
         return
     from rich import console, progress

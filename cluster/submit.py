@@ -11,4 +11,5 @@ from cluster.cli import main
 
 if __name__ == "__main__":
     os.environ.setdefault("RAY_ADDRESS", "auto")
+    os.environ["TERM"] = "dumb"  # `ray submit` makes a terminal even when its output goes to a log.
     main()

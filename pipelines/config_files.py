@@ -19,6 +19,17 @@ class _Loader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
+    def scan_to_next_token(self) -> None:
+        """PyYAML refuses tabs even where they are not indentation."""
+        super().scan_to_next_token()
+        while self.peek() == "\t" and (self.column > 0 or self.flow_level):
+            self.forward()
+            super().scan_to_next_token()
+
+    def fetch_alias(self) -> None:
+        """A few lines of nested aliases would stand for gigabytes."""
+        raise InputError("YAML aliases are not read; put text that starts with * in quotes")
+
 
 def _unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     mapping = {}
@@ -44,7 +55,7 @@ def parse_value(text: str) -> Any:
     """The value of a flag: a number, a word, `null`, `[a, list]` or `{a: mapping}`."""
     try:
         return yaml.load(text, _Loader)
-    except yaml.YAMLError:
+    except (yaml.YAMLError, InputError):
         return text
 
 
@@ -56,8 +67,10 @@ def apply_file(settings: Settings, url: str) -> Settings:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{url}{line}: not valid YAML: {error.problem}") from None
-    except (InputError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{url}: {str(error).splitlines()[0]}") from None
+    except (UnicodeError, yaml.reader.ReaderError):
+        raise InputError(f"{url}: not text in UTF-8") from None
+    except (InputError, ValueError, RecursionError) as error:
+        raise InputError(f"{url}: {error}") from None
 
 
 def _parse(content: bytes, suffix: str) -> dict[str, Any]:

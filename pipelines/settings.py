@@ -78,8 +78,10 @@ def override(settings: Settings, changes: Mapping[str, Any]) -> Settings:
         section = tree
         for key in sections:
             section = section[key]
+        if isinstance(value, bool) and not isinstance(section[leaf], bool):  # pydantic would take it for 0 or 1.
+            raise InputError(f"{name} = {value}: is not a switch")
         if name == field:
-            section[leaf] = value
+            section[leaf] = [value] if isinstance(section[leaf], tuple) and isinstance(value, str) else value
         elif isinstance(section[leaf], dict):
             section[leaf][name.removeprefix(f"{field}.")] = value
         else:

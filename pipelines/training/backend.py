@@ -1,48 +1,69 @@
-"""How Ray Train's workers find each other."""
+"""What runs in Ray Train's controller. It does not import torch, which would delay the start of every run."""
 
 import os
 import secrets
+import socket
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import psutil
 import ray
-from ray.train.torch import TorchConfig
-from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
+from ray.actor import ActorHandle
+from ray.train.backend import Backend, BackendConfig
+from ray.train.v2._internal.execution.callback import ControllerCallback
+
+_PATIENCE = timedelta(minutes=30)  # of a collective; a dead peer is noticed much sooner, by Ray
 
 
 @dataclass
-class Rendezvous(TorchConfig):
-    folder: str | None = None
+class Rendezvous(BackendConfig):
+    """How the workers form torch's process group. It takes the place of `TorchConfig`."""
+
+    backend: str
+    folder: str | None
     """On one machine, workers meet in a file here: torch's TCP store would listen on all addresses, open to anyone."""
 
     @property
-    def backend_cls(self) -> type[_TorchBackend]:
+    def backend_cls(self) -> type[Backend]:
         return _Backend
 
 
-class _Backend(_TorchBackend):
+class _Backend(Backend):
+    share_cuda_visible_devices = True
+
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        size = len(worker_group)
+        size, folder = len(worker_group), backend_config.folder
         if size == 1:
             return
-        if backend_config.folder is None:
-            worker_group.execute(_use_the_interface_of_ray)
-            super().on_start(worker_group, backend_config)
-            return
-        store = f"file://{backend_config.folder}/store-{secrets.token_hex(8)}"
-        joining = [
-            worker_group.execute_single_async(
-                rank, _setup_torch_process_group, backend_config.backend, rank, size, store, backend_config.timeout_s
-            )
-            for rank in range(size)
-        ]
-        ray.get(joining)
+        store = f"file://{folder}/{secrets.token_hex(8)}" if folder else worker_group.execute_single(0, _tcp_store)
+        join = worker_group.execute_single_async
+        ray.get([join(rank, _join, backend_config.backend, store, rank, size) for rank in range(size)])
 
 
-def _use_the_interface_of_ray() -> None:
-    """Left alone, gloo offers its peers the address of the host name, which on many systems is a loopback address."""
+class Register(ControllerCallback):
+    """Leaves the controller's handle on the noticeboard. Ray Train gives the driver no other way to stop a run."""
+
+    def __init__(self, board: ActorHandle) -> None:
+        self.board = board
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        self.board.register.remote(ray.get_runtime_context().current_actor)
+
+
+def _tcp_store() -> str:
+    address = ray.util.get_node_ip_address()
+    family, host = (socket.AF_INET6, f"[{address}]") if ":" in address else (socket.AF_INET, address)
+    with socket.create_server((address, 0), family=family) as probe:
+        return f"tcp://{host}:{probe.getsockname()[1]}"
+
+
+def _join(backend: str, store: str, rank: int, size: int) -> None:
+    import torch.distributed
+
+    # Left alone, gloo offers its peers the address of the host's name, which on many systems is a loopback address.
     address = ray.util.get_node_ip_address()
     for name, entries in psutil.net_if_addrs().items():
         if any(entry.address == address for entry in entries):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+    torch.distributed.init_process_group(backend, store, timeout=_PATIENCE, rank=rank, world_size=size)

@@ -95,6 +95,8 @@ class RunFolder:
 
         Raises if the folder holds anything else. This writes nothing, and needs no Ray.
         """
+        if storage.stat(self.url):
+            raise InputError(f"{self.url}: is a file, and a run is a folder")
         names = [name for name in storage.children(self.url) if not name.startswith(".") and name != DATA_FOLDER]
         if "run.json" not in names:
             if names:

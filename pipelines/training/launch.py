@@ -16,17 +16,20 @@ from typing import TYPE_CHECKING, Any
 import ray
 import ray.train
 import torch
+from ray._private.worker import get_dashboard_url
 from ray.actor import ActorHandle
+from ray.data._internal.cluster_autoscaler.default_autoscaling_coordinator import get_or_create_autoscaling_coordinator
 from ray.train.torch import TorchTrainer, get_device
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import RayTrainError
-from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lcm.errors import InputError
 from lcm.scenes import Source
 from lcm.team import ProcessGroup, Solo, Team
 from pipelines.resources import embedded
-from pipelines.training.backend import Rendezvous
+from pipelines.training.backend import Register, Rendezvous
 from pipelines.training.folder import RunFolder
 from pipelines.training.job import Job
 from pipelines.training.noticeboard import Noticeboard, Poster
@@ -101,7 +104,8 @@ def _trainer(work: Callable[[], Any], out: str, plan: Plan, board: ActorHandle, 
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "20")
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", str(int(not alone)))
-    trainer = TorchTrainer(
+    get_or_create_autoscaling_coordinator()  # It now starts beside the controller, not after it.
+    trainer = _LeanTrainer(
         work,
         torch_config=Rendezvous(backend=plan.backend, folder=scratch if alone else None),
         scaling_config=ray.train.ScalingConfig(
@@ -110,21 +114,20 @@ def _trainer(work: Callable[[], Any], out: str, plan: Plan, board: ActorHandle, 
             resources_per_worker={"CPU": plan.cpus} | ({"GPU": plan.gpus} if plan.gpus else {}),
         ),
         # The run's folder holds all that is kept, so Ray Train's own storage is thrown away.
-        run_config=ray.train.RunConfig(name="run", storage_path=scratch, callbacks=[_Register(board)]),
+        run_config=ray.train.RunConfig(name="run", storage_path=scratch, callbacks=[Register(board)]),
     )
     # A killed driver's request for resources stands for three minutes, unless one of the same name replaces it.
     object.__setattr__(trainer.train_run_context, "run_id", hashlib.sha256(out.encode()).hexdigest()[:32])
     return trainer
 
 
-class _Register(ControllerCallback):
-    """Ray Train gives the driver no other way to stop a run."""
+class _LeanTrainer(TorchTrainer):
+    """Without two helpers that each cost a process: we give Ray Train no data sets to split, and its cleaner of
+    placement groups can only wait for a timeout where there is no dashboard."""
 
-    def __init__(self, board: ActorHandle) -> None:
-        self.board = board
-
-    def after_controller_start(self, train_run_context: Any) -> None:
-        self.board.register.remote(ray.get_runtime_context().current_actor)
+    def _create_default_callbacks(self) -> list[Any]:
+        idle = DatasetsCallback if get_dashboard_url() else (DatasetsCallback, PlacementGroupCleanerCallback)
+        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, idle)]
 
 
 def _in_background(call: Callable[[], ray.train.Result]) -> Future[ray.train.Result]:
@@ -155,16 +158,19 @@ def _relay(result: Future[ray.train.Result], board: ActorHandle, watch: Watch, w
 
 
 def _work(job: Job, data: "Prepared", plan: Plan, board: ActorHandle, body: Body | None) -> Any:
-    from pipelines.training.worker import fit
+    if body is None:
+        from pipelines.training.worker import fit as body
 
     context = ray.train.get_context()
     rank, size, device = context.get_world_rank(), context.get_world_size(), get_device()
     torch.set_num_threads(plan.threads)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     report = Poster(board) if rank == 0 else unwatched
     try:
         team = ProcessGroup(device) if size > 1 else Solo()
         report(Status("workers", detail=_whereabouts(team)))
-        return (body or fit)(job, data.source(rank, size), team, device, report)
+        return body(job, data.source(rank, size), team, device, report)
     except RuntimeError as error:
         # A worker's peers notice that it is gone before Ray does, and gloo tells them with a plain RuntimeError.
         if "torch/distributed/" in traceback.extract_tb(error.__traceback__)[-1].filename:

@@ -28,7 +28,7 @@ class Noticeboard:
 
     def stop_controller(self) -> None:
         if self._controller is not None:
-            ray.kill(self._controller)
+            self._controller.abort.remote()
 
 
 class Poster:

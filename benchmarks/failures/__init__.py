@@ -1,0 +1,1 @@
+"""Runs that lose a worker, a node, their driver or their storage."""

@@ -1,0 +1,1 @@
+"""Training across two hosts, launched as on a real cluster."""

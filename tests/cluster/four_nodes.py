@@ -1,0 +1,57 @@
+"""Starts a head, a CPU node and two nodes with a logical GPU each, and prints where work lands on them.
+
+It is a program of its own because a process can be connected to one Ray only. The GPUs do not exist, so workers and
+trials hold their real resources but, in place of training, tell where they are.
+"""
+
+import json
+import sys
+from unittest.mock import patch
+
+from cluster.session import confine, connect
+
+confine()
+
+import ray  # noqa: E402
+from ray._private.node import Node  # noqa: E402
+from ray.cluster_utils import Cluster  # noqa: E402
+
+from pipelines import storage  # noqa: E402
+from pipelines.data.prepared import prepare  # noqa: E402
+from pipelines.generate import generate  # noqa: E402
+from pipelines.settings import Settings, override  # noqa: E402
+from pipelines.shards.listing import list_shards  # noqa: E402
+from pipelines.training.job import Job  # noqa: E402
+from pipelines.training.launch import launch  # noqa: E402
+from pipelines.training.placement import Plan, plan  # noqa: E402
+from tune import sweep  # noqa: E402
+
+NODES = {"head": (0, 0), "data": (2, 0), "gpu-1": (2, 1), "gpu-2": (2, 1)}
+
+
+def main(folder):
+    def note(kind):
+        node = ray.get_runtime_context().get_node_labels()["role"]
+        storage.write(f"{folder}/{kind}/{node} with {len(ray.get_gpu_ids())} GPU", b"")
+
+    def trial(config, shared):
+        note("trials")
+
+    generate("null", 300, f"{folder}/scenes")
+    settings = override(Settings(), {"tune.trials": 2, "tune.early_stopping": False})
+    data, placement = prepare(list_shards(f"{folder}/scenes"), settings.data), plan(settings.run)
+    found = {"backend": placement.backend}
+    with patch.object(Plan, "backend", "gloo"):
+        launch(Job(settings, data.schema, folder), data, placement, body=lambda *_: note("workers"))
+    with patch.object(sweep, "run_trial", trial), patch.object(sweep, "ranked"), patch.object(sweep, "write_results"):
+        sweep.sweep(settings, f"{folder}/scenes", f"{folder}/sweep")
+    print(json.dumps(found | {kind: storage.children(f"{folder}/{kind}") for kind in ("workers", "trials")}))
+
+
+if __name__ == "__main__":
+    cluster = Cluster()
+    with patch.object(Node, "start_api_server"), patch.object(Node, "start_monitor"):
+        for role, (cpus, gpus) in NODES.items():
+            cluster.add_node(num_cpus=cpus, num_gpus=gpus, labels={"role": role}, include_log_monitor=False)
+    with connect(cluster.address):
+        main(sys.argv[1])

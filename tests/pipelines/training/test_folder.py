@@ -1,0 +1,72 @@
+import pytest
+
+from lcm.errors import InputError
+from pipelines import storage
+from pipelines.settings import override
+from pipelines.shards.listing import list_shards
+from pipelines.training.folder import RunFolder
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path):
+    return RunFolder(f"{request.getfixturevalue('s3') if request.param == 's3' else tmp_path}/run")
+
+
+@pytest.fixture
+def begun(folder, quick, small):
+    folder.claim(quick, small)
+    storage.write(folder.checkpoint(5), b"state")
+    return folder
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "run.json", "versions/1/run.json"])
+def test_a_foreign_folder_is_left_alone(folder, quick, small, name):
+    storage.write(folder.path(name), b"{}")
+    before = storage.walk(folder.url)
+    with pytest.raises(InputError, match="run"):
+        folder.claim(quick, small)
+    assert storage.walk(folder.url) == before
+
+
+def test_a_file_is_not_taken_for_a_folder(folder, quick, small):
+    storage.write(folder.url, b"mine")
+    with pytest.raises(InputError, match="is a file"):
+        folder.claim(quick, small)
+
+
+def test_changed_settings_are_refused_with_the_difference(begun, quick, small):
+    with pytest.raises(InputError, match=r"seed was 0 and is now 4\n.*objective.gamma was \S+ and is now 7"):
+        begun.claim(override(quick, {"objective.gamma": 7, "seed": 4}), small)
+    with pytest.raises(InputError, match="another model"):
+        begun.claim(quick, small, origin="other")
+    assert begun.settings() == quick
+
+
+def test_how_a_run_is_carried_out_may_change(begun, quick, small):
+    begun.claim(override(quick, {"run.workers": 3, "data.memory_gb": 0}), small)
+    assert (begun.settings().run.workers, begun.checkpoints()) == (3, [5])
+
+
+def test_data_may_move_but_not_change(begun, quick, small, tmp_path):
+    (shard,) = small.shards
+    storage.copy(shard.url, f"{tmp_path}/moved/{storage.name(shard.url)}")
+    assert begun.check(quick, list_shards(f"{tmp_path}/moved")) == begun.record()
+    storage.copy(shard.url, f"{tmp_path}/moved/more.tar")
+    with pytest.raises(InputError, match=r"shard more\.tar is new"):
+        begun.check(quick, list_shards(f"{tmp_path}/moved"))
+
+
+def test_a_run_that_learnt_nothing_may_be_started_differently(folder, quick, small):
+    folder.claim(quick, small)
+    assert folder.claim(override(quick, {"seed": 4}), small).settings["seed"] == 4
+
+
+def test_only_the_latest_claim_can_finish(begun, quick, small):
+    first = begun.record().owner
+    second = begun.claim(quick, small).owner
+    with pytest.raises(InputError, match="taken this run over"):
+        begun.finish(first)
+    assert not begun.finished
+    begun.finish(second)
+    assert begun.claim(quick, small).owner == second
+    assert begun.finished

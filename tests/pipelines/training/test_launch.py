@@ -1,0 +1,47 @@
+import os
+import signal
+import traceback
+
+import pytest
+import torch
+
+from pipelines.settings import override
+from pipelines.training.job import Job
+from pipelines.training.launch import WorkersLost, launch
+from pipelines.training.placement import Plan
+
+TWO = Plan(workers=2, min_workers=2, cpus=1, gpus=0, threads=1)
+
+
+def test_a_killed_worker_is_replaced(tmp_path, quick, small):
+    def body(job, source, team, device, report):
+        if team.rank == 1 and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return team.gather(torch.tensor([sum(map(len, source.scan("train", 64)))])).tolist()
+
+    seen = []
+    shares = launch(Job(quick, small.schema, str(tmp_path)), small, TWO, seen.append, body)
+    assert sum(shares) == small.counts["train"]
+    assert abs(shares[0] - shares[1]) <= 1
+    assert [status.task for status in seen].count("recover") == 1
+
+
+def test_a_bug_on_one_worker_is_not_retried(tmp_path, quick, small):
+    def body(job, source, team, device, report):
+        if team.rank == 1:
+            with (tmp_path / "attempts").open("a") as attempts:
+                attempts.write("x")
+            torch.zeros(2) @ torch.zeros(3)
+        team.sum(torch.ones(1))
+
+    with pytest.raises(RuntimeError, match="inconsistent tensor size") as failure:
+        launch(Job(quick, small.schema, str(tmp_path)), small, TWO, body=body)
+    assert (tmp_path / "attempts").read_text() == "x"
+    assert ", in body" in "".join(traceback.format_exception(failure.value))
+
+
+def test_workers_that_never_come_are_not_awaited_for_ever(tmp_path, quick, small):
+    job = Job(override(quick, {"run.wait_minutes": 0.02}), small.schema, str(tmp_path))
+    with pytest.raises(WorkersLost, match="no room"):
+        launch(job, small, Plan(workers=1, min_workers=1, cpus=10_000, gpus=0, threads=1))
