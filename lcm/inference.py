@@ -26,6 +26,7 @@ class Inference:
     objects: Scenes  # the objects found, or given, on the axes of `Model.found`; no images
     triples: Triples
     probabilities: Tensor  # [S, K subject, K object, R]: the posterior of every triple
-    nll: Tensor  # [S]: −log p(attributes) in nats, in the user's units
+    nll: Tensor  # [S]: −log p(attributes | labels, scene attributes, count) in nats, in the user's units
+    attribute_nll: Tensor | None = None  # [S, D]: each attribute's part of it, expected under the posterior
     masks: Tensor | None = None  # [S, H, W] uint8: 0 background, i + 1 for object i
     reconstruction: Tensor | None = None  # [S, H, W, 3] float in [0, 1]

@@ -1,11 +1,13 @@
 """A batch of scenes as tensors, and the interface through which training reads them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Literal, Protocol, Self
 
 import torch
 from torch import Tensor
+
+from lcm.schema import Attribute, Schema
 
 Part = Literal["train", "validation", "selection", "publication"]
 """Disjoint parts of a data set. Training and the graph search read `train`, a run's metrics come from `validation`,
@@ -40,6 +42,16 @@ class Scenes:
         """[S, K] bool: the slots that hold an object."""
         return torch.arange(self.labels.shape[1], device=self.count.device) < self.count[:, None]
 
+    def conformed(self, old: Schema, new: Schema) -> Self:
+        """From the axes of `old` to those of `new`, by name. What `old` lacks is missing."""
+        labels = self.labels.new_tensor([*(_place(label, new.labels) for label in old.labels), -1])
+        return replace(
+            self,
+            labels=labels[self.labels],
+            values=_conform(self.values, old.attributes, new.attributes),
+            scene_values=_conform(self.scene_values, old.scene_attributes, new.scene_attributes),
+        )
+
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:
         names = [field.name for field in fields(cls) if getattr(batches[0], field.name) is not None]
@@ -60,3 +72,20 @@ class Source(Protocol):
 
         Workers get different numbers of batches, so no collective may be called per batch.
         """
+
+
+def _conform(values: Tensor, old: tuple[Attribute, ...], new: tuple[Attribute, ...]) -> Tensor:
+    conformed = values.new_full((*values.shape[:-1], len(new)), torch.nan)
+    for index, attribute in enumerate(new):
+        place = _place(attribute.name, [each.name for each in old])
+        if place >= 0 and bool(old[place].words) == bool(attribute.words):
+            column = values[..., place]
+            if attribute.words:
+                codes = values.new_tensor([*(_place(word, attribute.words) for word in old[place].words), -1])
+                column = codes.masked_fill(codes < 0, torch.nan)[column.nan_to_num(-1).long()]
+            conformed[..., index] = column
+    return conformed
+
+
+def _place(name: str, names: Sequence[str]) -> int:
+    return names.index(name) if name in names else -1

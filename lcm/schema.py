@@ -6,6 +6,9 @@ from pydantic import BaseModel, ConfigDict
 
 Supervision = Literal["attributes", "anchored", "labels", "none"]
 
+FEWEST_SCENES = 50
+"""Training needs at least this many training scenes."""
+
 
 class Attribute(BaseModel):
     """A named attribute. With `words`, its values are stored as indexes into them; without, they are numbers."""

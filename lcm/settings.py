@@ -62,7 +62,7 @@ class StructureSettings(Section):
     require: tuple[KnownEdge, ...] = ()
     """Object and scene edges that must be asserted."""
     min_gain: NonNegativeFloat | None = None
-    """Held-out nats per object that an edge must earn, however significant: 0.002 by default, 0.03 from pixels."""
+    """Held-out nats per object that an edge must earn, however significant: 0.002 by default, 0.01 from pixels."""
     search_objects: int = Field(50_000, ge=100)
     """About how many objects the search reads, over all workers. Larger data is sampled by a hash of the key."""
     relax_steps: NonNegativeInt = 300
@@ -71,6 +71,9 @@ class StructureSettings(Section):
     """Last steps, in which all terms train together on the graph that was found."""
     batch_size: PositiveInt = 128
     """Scenes per step without images, over all workers."""
+
+    def gain_floor(self, from_pixels: bool) -> float:
+        return (0.01 if from_pixels else 0.002) if self.min_gain is None else self.min_gain
 
 
 class Recipe(Section):

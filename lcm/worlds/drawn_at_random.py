@@ -29,7 +29,10 @@ def random_world(
     names = [f"a{index:02}" for index in generator.permutation(attributes or drawn[0])]
     mean_causes = generator.uniform(0.8, 1.6) if density is None else density
     labels = [f"class{index}" for index in range(generator.integers(1, 5))]
-    scene = {f"g{index}": _units(generator, Node(Law(noise=_one_of(generator, _LIGHT_TAILED)))) for index in range(generator.integers(3))}
+    scene = {
+        f"g{index}": _units(generator, Node(Law(noise=_one_of(generator, _LIGHT_TAILED))))
+        for index in range(generator.integers(3))
+    }
     pilot = {name: NOISES[node.law.noise](generator, _PILOT) for name, node in scene.items()}
     nodes: dict[str, Node] = {}
     for name in names:

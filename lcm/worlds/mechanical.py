@@ -119,7 +119,12 @@ class MechanicalWorld:
             for effect, law in predicate.laws.items()
             for cause in _causes(law)
         ]
-        return Graph(attributes=sorted(self.nodes), scene_attributes=sorted(self.scene), predicates=[*self.predicates], edges=edges)
+        return Graph(
+            attributes=sorted(self.nodes),
+            scene_attributes=sorted(self.scene),
+            predicates=[*self.predicates],
+            edges=edges,
+        )
 
     def mean(self, name: str, own: Values, relation: Law | None = None, parent: Values | None = None) -> Any:
         """The law's result without its noise and its label's offset. `own` holds the scene's attributes too."""
@@ -150,7 +155,9 @@ class MechanicalWorld:
         truth = {
             "objects": [{"label": labels[i], "attributes": _record(generator, self.nodes, objects[i])} for i in order],
             "scene": _record(generator, self.scene, scene),
-            "relations": [{"subject": order.index(s), "predicate": p, "object": order.index(o)} for s, p, o in relations],
+            "relations": [
+                {"subject": order.index(s), "predicate": p, "object": order.index(o)} for s, p, o in relations
+            ],
         }
         return Drawn(truth)
 

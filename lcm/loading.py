@@ -1,0 +1,29 @@
+"""Finding and reading a stored model, with no Ray."""
+
+import json
+
+import fsspec
+
+from lcm.errors import InputError
+from lcm.model import Model
+
+
+def resolve_run(url: str) -> str:
+    """The run that a URL means: itself, a sweep's best run, or a registry's latest version."""
+    url = url.rstrip("/") or url
+    filesystem, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    if filesystem.exists(f"{path}/latest.json"):
+        return f"{url}/versions/{json.loads(filesystem.cat_file(f'{path}/latest.json'))['version']}"
+    for folder in ("", "/best"):
+        if filesystem.exists(f"{path}{folder}/model.safetensors"):
+            return url + folder
+    raise InputError(f"{url}: no finished run, sweep or registry is there")
+
+
+def load_model(url: str) -> Model:
+    file = f"{resolve_run(url)}/model.safetensors"
+    filesystem, path = fsspec.url_to_fs(file, use_listings_cache=False)
+    try:
+        return Model.from_bytes(filesystem.cat_file(path)).eval()
+    except (FileNotFoundError, InputError) as error:
+        raise InputError(f"{file}: {error}") from error

@@ -1,0 +1,105 @@
+"""Where the search's questions are decided: the sample of scenes, the workers that hold it, and the standard of proof."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from lcm.search.rules import Rules
+from lcm.structure.equation import observed
+from lcm.structure.prior import remembering
+from lcm.structure.table import Column, Table
+from lcm.team import Team
+
+FOLDS = 5
+FALSE_ALARM = 0.01
+"""The chance, at most about, that a search on independent data asserts any edge."""
+FAINT = 0.01
+"""Pairs with less posterior than this are left out when a relation's equations are fitted."""
+
+
+@dataclass(frozen=True)
+class Gain:
+    """A difference in held-out log-likelihood between two models on the same rows, and its standard error."""
+
+    nats: float
+    error: float
+
+    def exceeds(self, price: float) -> bool:
+        return self.nats > max(price, 2 * self.error)
+
+
+class Court:
+    """Each worker holds its own scenes in `table`; every figure that decides anything is summed over the team."""
+
+    def __init__(self, table: Table, team: Team, rules: Rules, min_gain: float) -> None:
+        self.table, self.team, self.rules, self.min_gain = table, team, rules, min_gain
+        self.coding = table.coding
+        self.objects, self.pairs = team.sum(torch.tensor([len(table), len(table.pairs)])).tolist()
+        # A held-out likelihood ratio exceeds M/α with chance under α/M. M counts every feature screened for each effect.
+        self.threshold = math.log(max(2 * len(self.coding.owners) * len(self.coding.effects), 1) / FALSE_ALARM)
+        self.terms = remembering(table)
+
+    def price(self, rows: float) -> float:
+        """The nats that an edge must earn on so many rows: more than chance gives, and more than slight misfit does."""
+        return max(self.threshold, self.min_gain * rows)
+
+    def gain(self, difference: Tensor) -> Gain:
+        """From each row's weighted difference. Rows where either model lacks a value (NaN) are left out."""
+        known = difference.nan_to_num().double()
+        sums = self.team.sum(torch.stack([known.sum(), known @ known, (known != 0).sum()])).tolist()
+        return Gain(sums[0], math.sqrt(max(sums[1] - sums[0] ** 2 / max(sums[2], 1), 0)))
+
+    def total(self, values: Tensor) -> float:
+        return float(self.team.sum(values.sum(dtype=torch.float64)))
+
+    @cached_property
+    def ordinary(self) -> Tensor:
+        """[N]: near 1, and near 0 for objects with a value so far out that it would rule a least-squares screen."""
+        numbers = [index for index, variable in enumerate(self.coding.variables) if not variable.discrete]
+        return 1 / (1 + (self.table.filled[numbers] / 6).square().square().sum(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Weighted cases to fit an equation on: every object, or pairs of a subject and its parent; sorted by fold."""
+
+    table: Table
+    weight: Tensor
+    subject: Tensor | None = None
+    parent: Tensor | None = None
+
+    @classmethod
+    def related(cls, table: Table, posterior: Tensor) -> Self:
+        """The pairs of a relation, from its posterior [P]."""
+        chosen = (posterior > FAINT).nonzero()[:, 0]
+        chosen = chosen[table.fold[table.pairs.subject[chosen]].byte().argsort(stable=True)]
+        return cls(table, posterior[chosen], table.pairs.subject[chosen], table.pairs.object[chosen])
+
+    def pick(self, per_object: Tensor) -> Tensor:
+        return per_object if self.subject is None else per_object.index_select(0, self.subject)
+
+    def per_object(self, values: Tensor) -> Tensor:
+        """[N]: the sum of `values` over the rows of each subject."""
+        return values if self.subject is None else values.new_zeros(len(self.table)).index_add(0, self.subject, values)
+
+    @cached_property
+    def fold(self) -> Tensor:
+        return self.pick(self.table.fold)
+
+    @cached_property
+    def fold_sizes(self) -> list[int]:
+        return (
+            self.table.fold_sizes if self.subject is None else self.fold.bincount(minlength=self.table.folds).tolist()
+        )
+
+    def design(self, columns: tuple[Column, ...]) -> Tensor:
+        own = tuple(column for column in columns if not column.of_parent)
+        design = self.table.design(own, self.subject)
+        return design if own == columns else torch.cat([design, self.table.design(columns[len(own) :], self.parent)])
+
+    def seen(self, target: int, columns: tuple[Column, ...]) -> Tensor:
+        return observed(self.table, target, columns, self.subject, self.parent)

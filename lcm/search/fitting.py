@@ -1,0 +1,125 @@
+"""Fitting one equation from statistics summed over workers. Each fold's weights come from the other folds."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from lcm.search.court import Court, Rows
+from lcm.structure import noise
+from lcm.structure.equation import Equation, by_fold
+from lcm.structure.table import Column
+
+BANDWIDTHS = (0.6, 1.2, 2.0, 3.5, 6.0, 10.0, 1e6)
+"""Of the noise's histogram, in bins. The widest gives a normal distribution."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    equation: Equation
+    log_prob: Tensor  # [rows], held out; NaN where a value is missing
+
+
+def fit_equation(
+    court: Court,
+    rows: Rows,
+    target: int,
+    columns: tuple[Column, ...],
+    *,
+    start: Equation | None = None,
+    normal: bool = False,
+) -> Fit:
+    """`start` is an earlier fit of the same columns. With `normal`, the noise keeps to one narrow mode."""
+    seen = None if court.table.complete else rows.seen(target, columns)
+    weight = rows.weight if seen is None else rows.weight * seen
+    design, values = rows.design(columns), rows.pick(court.table.targets[target])
+    variable = court.coding.variables[target]
+    flat = design.new_zeros(court.table.folds, noise.BINS + 1)
+    if variable.discrete:
+        weights = _softmax_regression(court, rows, design, values, weight, len(variable.knots), start)
+        mechanism = by_fold(weights, design, rows.fold_sizes)
+        equation = Equation(target, columns, weights, design.new_zeros(3), flat)
+    else:
+        weights, mechanism, spread = _regression(court, rows, design, values, weight, variable.resolution)
+        equation = Equation(target, columns, weights, spread, flat)
+        standard = (values - mechanism[0]) / equation.scale(mechanism)
+        equation = replace(equation, log_heights=_histogram(court, rows, standard, weight, normal).log())
+    log_prob = equation.log_prob_given(mechanism, values, rows.fold)
+    if seen is not None:
+        log_prob = torch.where(seen, log_prob, torch.nan)
+    return Fit(equation, log_prob)
+
+
+def _regression(
+    court: Court, rows: Rows, design: Tensor, values: Tensor, weight: Tensor, resolution: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Least squares, reweighted while outliers hold much of the variance: weights, mechanism and spread."""
+    both, trusted = torch.cat([design, values[None]]), weight
+    for _ in range(3):
+        parts = zip((both * trusted).split(rows.fold_sizes, 1), both.split(rows.fold_sizes, 1), strict=True)
+        grams = court.team.sum(torch.stack([left @ right.T for left, right in parts]).double())
+        others = grams.sum(0) - grams
+        ridge = (0.05 + 1e-6 * others[0, 0, 0]) * torch.eye(len(design)).to(others)
+        weights = torch.linalg.solve(others[:, :-1, :-1] + ridge, others[:, :-1, -1:]).to(design.dtype)
+        mechanism = by_fold(weights, design, rows.fold_sizes)
+        miss = (values - mechanism[0]).abs()
+        sample = torch.stack([torch.ones_like(miss), miss, mechanism[0]])
+        moments = court.team.sum(((sample * weight) @ sample.T).double()).tolist()
+        count = max(moments[0][0], 1e-6)
+        typical = max(moments[0][1] / count, resolution / 8)
+        if moments[1][1] / count < 2.5 * typical**2:  # 1.57 for normal noise, 2 for Laplace
+            break
+        trusted = weight / (1 + (miss / (2 * typical)).square())
+    pivot = moments[0][2] / count
+    covariance = moments[1][2] / count - typical * pivot
+    variance = moments[2][2] / count - pivot**2
+    clear = variance > 1e-3 and count * covariance**2 > 40 * variance * abs(moments[1][1] / count - typical**2)
+    tilt = covariance / variance / typical if clear else 0.0
+    spread = design.new_tensor([1.2533 * typical, tilt, pivot])  # √(π/2): a normal's deviation from its mean miss
+    return weights, mechanism, torch.cat([spread[:1].log(), spread[1:]])
+
+
+def _histogram(court: Court, rows: Rows, standard: Tensor, weight: Tensor, normal: bool) -> Tensor:
+    """[folds, BINS + 1]: the other folds' histogram, smoothed as much as held-out likelihood likes best."""
+    kernels, pilot = (each.to(standard.device) for each in _smoothers())
+    folds, nodes = court.table.folds, noise.BINS + 1
+    if normal:
+        return pilot.to(standard.dtype).expand(folds, -1)
+    index, within, _ = noise.locate(standard)
+    index, upper = index + rows.fold * nodes, weight * within
+    counts = index.bincount(weight - upper, folds * nodes) + index.bincount(upper, folds * nodes).roll(1)
+    counts = court.team.sum(counts.double()).view(folds, nodes)
+    others = counts.sum(0) - counts
+    heights = noise.normalised((others + 1e-9) @ kernels * pilot + 1 + 1e-4 * others.sum(1, keepdim=True))
+    best = court.team.agree((counts * heights.log()).sum((1, 2)).argmax())
+    return heights[best].to(standard.dtype)
+
+
+@cache
+def _smoothers() -> tuple[Tensor, Tensor]:
+    """Kernels [bandwidths, nodes, nodes] that turn counts into a smooth ratio to the normal pilot, and that pilot."""
+    pilot, nodes = noise.gaussian_heights(), torch.arange(noise.BINS + 1.0, dtype=torch.float64)
+    kernels = (-((nodes[:, None] - nodes) / torch.tensor(BANDWIDTHS)[:, None, None]).square() / 2).exp()
+    expected = pilot / noise.BINS * torch.where((nodes == 0) | (nodes == noise.BINS), 0.5, 1.0)
+    return kernels / (expected @ kernels)[:, None], pilot
+
+
+def _softmax_regression(
+    court: Court, rows: Rows, design: Tensor, values: Tensor, weight: Tensor, levels: int, start: Equation | None
+) -> Tensor:
+    """Damped Newton steps, level by level, on all rows; then one more step for each fold, which takes its rows out."""
+    hits = (values == torch.arange(levels, device=values.device)[:, None]).to(design.dtype)
+    weights = design.new_zeros(levels, len(design)) if start is None else start.weights.mean(0).T
+    ridge, damping = 0.1, 0.5 if levels == 2 else 0.65
+    for _ in range(3 if start else 9):
+        chance = (weights @ design).softmax(0)
+        parts = zip(((hits - chance) * weight).split(rows.fold_sizes, 1), design.split(rows.fold_sizes, 1), strict=True)
+        gradients = court.team.sum(torch.stack([left @ right.T for left, right in parts], dim=2).double())
+        curvature = torch.stack([(design * each) @ design.T for each in chance * (1 - chance) * weight])
+        curvature = court.team.sum(curvature.double()) + ridge * torch.eye(len(design)).to(gradients)
+        steps = damping * torch.linalg.solve(curvature, gradients - ridge / court.table.folds * weights[..., None])
+        step = steps.sum(2)
+        weights = weights + (step / (step.abs().amax() / 4).clamp_min(1)).to(design.dtype)
+    leave_out = (steps - steps.mean(2, keepdim=True)) * court.table.folds / max(court.table.folds - 1, 1)
+    return (weights[..., None] - leave_out.to(design.dtype)).permute(2, 1, 0).contiguous()

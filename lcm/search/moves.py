@@ -1,0 +1,179 @@
+"""Changes to the set of relations. Each starts from a guessed posterior, and is kept if held-out likelihood rises."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from lcm.search.choosing import Chooser
+from lcm.search.court import Court, Rows
+from lcm.search.families import Order, allowed_in, replacement
+from lcm.search.seeds import Seeds
+from lcm.search.state import State, acting_on, effects, improve, inherited, is_sound
+from lcm.structure.prior import SIZES, Relation, Structure
+
+MOST_RELATIONS = 8
+PATIENCE = 3
+"""Seeds that may fail in a row before no more are tried."""
+ROUNDS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    removed: tuple[int, ...]
+    added: tuple[tuple[int, Tensor], ...] = ()  # the forest, and a first posterior [P]
+
+
+def grow(court: Court, order: Order, state: State) -> Iterator[State]:
+    """Add relations one at a time, each the better way round. Yields the state after every try."""
+    tried: set[frozenset[int]] = set()
+    while len(state.structure.relations) < MOST_RELATIONS:
+        seeds, failures = Seeds(court, state), 0
+        for seed in seeds.ranked():
+            if (pair := frozenset((seed.cause, seed.effect))) in tried:
+                continue
+            owners = acting_on(state.structure, seed.effect)
+            forest = state.structure.relations[owners[0] if owners else 0].forest if state.structure.relations else 0
+            found = attempt(court, order, state, Move((), ((forest, seeds.posterior(seed)),)), hopeful=True)
+            if found:
+                tried.add(pair)
+                last = len(found.structure.relations) - 1
+                for move in (reversal, _detachment):
+                    found = better(court, order, found, move(court, found, last))
+            if found and found.over(state, court).exceeds(0):
+                tried.discard(pair)
+                state = improve(court, found.structure, found.posterior, 4)
+                yield state
+                break
+            yield state
+            if (failures := failures + 1) == PATIENCE:
+                return
+        else:
+            return
+
+
+def revise(court: Court, order: Order, state: State) -> Iterator[State]:
+    """Drop, merge, turn, detach and split relations until nothing helps. Yields the state after every try."""
+    for _ in range(2 * MOST_RELATIONS):
+        for move in _revisions(court, state):
+            if (found := better(court, order, state, move)) is not state:
+                state = improve(court, found.structure, found.posterior, 4)
+                yield state
+                break
+            yield state
+        else:
+            return
+
+
+def attempt(court: Court, order: Order, state: State, move: Move, hopeful: bool = False) -> State | None:
+    """The state after the move has settled, or None if an added relation ends with no edge.
+
+    Rounds of choosing equations and of EM go on while they might yet beat `state`, or, if `hopeful`, while they help.
+    """
+    old = state.structure.relations
+    kept = [index for index in range(len(old)) if index not in move.removed]
+    released = {target for index in move.removed for target in effects(old[index])}
+    blank = state.posterior.new_zeros(SIZES)
+    relations = (*(old[index] for index in kept), *(Relation(forest, (), blank) for forest, _ in move.added))
+    structure = replace(state.structure, relations=relations)
+    probability = torch.cat([state.posterior[kept], *(guess[None] for _, guess in move.added)])
+    if not move.added:
+        return improve(court, structure, probability, 4, released=released)
+    fresh, before = range(len(kept), len(relations)), -torch.inf
+    for round_ in range(ROUNDS):
+        for index in fresh:
+            released |= effects(structure.relations[index])
+            structure = _rechosen(court, order, structure, index, probability[index])
+            if not inherited(court, structure.relations[index]):
+                return None
+        # Noise of any shape would let a young relation keep the unrelated pairs that it began with.
+        found = improve(court, structure, probability, 4, only=fresh, released=released, normal=round_ == 0)
+        structure, probability, released = found.structure, found.posterior, set()
+        gain = found.over(state, court).nats
+        rise, before = gain - before, gain
+        if rise < court.price(court.objects) / 2 or (gain + 2 * rise < 0 and not hopeful):
+            break
+    return found if is_sound(court, structure) else None
+
+
+def reversal(court: Court, state: State, *indexes: int) -> Move:
+    turned = (
+        (state.structure.relations[each].forest, court.table.pairs.turned(state.posterior[each])) for each in indexes
+    )
+    return Move(indexes, tuple(turned))
+
+
+def better(court: Court, order: Order, state: State, move: Move | None) -> State:
+    found = attempt(court, order, state, move) if move else None
+    if found is None or move is None:
+        return state
+    gain = found.over(state, court)
+    simpler = len(move.added) < len(move.removed)
+    return found if (gain.nats > 0 if simpler else gain.exceeds(court.threshold)) else state
+
+
+def _rechosen(court: Court, order: Order, structure: Structure, index: int, probability: Tensor) -> Structure:
+    """The structure with one relation's equations chosen afresh, for the attributes that no other forest acts on."""
+    relation, chooser = structure.relations[index], Chooser(court, Rows.related(court.table, probability))
+    taken = {target for other in structure.relations if other.forest != relation.forest for target in effects(other)}
+    offers = [
+        replacement(chooser, root.target, allowed_in(court, order, root.target), court.terms(root, False))
+        for root in structure.roots
+        if root.target not in taken
+    ]
+    relation = replace(relation, equations=tuple(offer[0].fit.equation for offer in offers if offer))
+    return replace(structure, relations=(*structure.relations[:index], relation, *structure.relations[index + 1 :]))
+
+
+def _revisions(court: Court, state: State) -> Iterator[Move | None]:
+    relations, posterior = state.structure.relations, state.posterior
+    indexes = range(len(relations))
+    yield from (Move((index,)) for index in indexes)
+    yield from (reversal(court, state, index) for index in indexes)
+    if len(relations) > 1:
+        yield reversal(court, state, *indexes)
+    for one, other in combinations(indexes, 2):
+        forest, edges = relations[one].forest, set(inherited(court, relations[one]))
+        if effects(relations[one]) & effects(relations[other]):
+            yield Move((one, other), ((forest, posterior[one] + posterior[other]),))
+        if edges & {edge[::-1] for edge in inherited(court, relations[other])}:
+            for ahead, back in ((one, other), (other, one)):
+                yield Move((one, other), ((forest, posterior[ahead] + court.table.pairs.turned(posterior[back])),))
+    for index in indexes:
+        yield _detachment(court, state, index)
+        for forest in sorted({each.forest for each in relations} - {relations[index].forest}):
+            yield Move((index,), ((forest, posterior[index]),))
+    if len(relations) < MOST_RELATIONS:
+        for index in indexes:
+            for side in _sides(court, relations[index], posterior[index]):
+                halves = (posterior[index] * side, posterior[index] * ~side)
+                yield Move((index,), tuple((relations[index].forest, half) for half in halves))
+
+
+def _detachment(court: Court, state: State, index: int) -> Move | None:
+    """Give a relation a forest of its own, so that its subjects can have another parent too."""
+    relations = state.structure.relations
+    mates = [each for other, each in enumerate(relations) if other != index and each.forest == relations[index].forest]
+    edges = inherited(court, relations[index])
+    if not mates or any(effect in effects(mate) for _, effect in edges for mate in mates):
+        return None
+    return Move((index,), ((1 + max(each.forest for each in relations), state.posterior[index]),))
+
+
+def _sides(court: Court, relation: Relation, probability: Tensor) -> Sequence[Tensor]:
+    """Ways [P] to cut a relation in two, should it be two: by its noise's direction, size, and slope."""
+    table, pairs = court.table, court.table.pairs
+    mechanisms = [each.mechanism(table, pairs.subject, pairs.object) for each in relation.equations]
+    quantiles = [
+        each.quantile(mechanism, table.targets[each.target][pairs.subject])
+        for each, mechanism in zip(relation.equations, mechanisms, strict=True)
+    ]
+    noise = torch.stack(quantiles) - 0.5
+    covariance = court.team.sum(((noise * probability) @ noise.T).double())
+    axis = court.team.agree(torch.linalg.eigh(covariance).eigenvectors[:, -1]).to(noise.dtype)
+    centred = torch.stack(
+        [each[0] - equation.spread[2] for each, equation in zip(mechanisms, relation.equations, strict=True)]
+    )
+    return [axis @ noise > 0, noise.abs().mean(0) > 0.25, (noise * centred).sum(0) > 0]

@@ -1,0 +1,114 @@
+"""Shortlisting columns by stepwise least squares on one Gram matrix. It only proposes; held-out likelihood decides."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lcm.search.court import Court, Rows
+from lcm.structure.table import Column
+
+MOST_COLUMNS = 96
+_CHUNK = 8192
+
+
+class Pool:
+    """The covariance of some columns over some rows. With `target`, only rows where nothing is missing count."""
+
+    def __init__(self, court: Court, rows: Rows, columns: tuple[Column, ...], target: int | None = None) -> None:
+        self.court, self.columns = court, columns
+        self.place = {column: index for index, column in enumerate(columns)}
+        owners, width = court.coding.owners, len(court.coding.variables)
+        self.causes = np.array(
+            [[owners[each or column.first] + width * column.of_parent for each in column[1:]] for column in columns]
+        )
+        self.variables = 2 * width
+        weight = rows.weight * rows.pick(court.ordinary)
+        if rows.parent is not None:
+            weight = weight * court.ordinary[rows.parent]
+        if target is not None and not court.table.complete:
+            weight = weight * rows.seen(target, columns)
+        design = rows.design((Column(False, 0), *columns)).mul_(weight.sqrt())
+        zero = design.new_zeros(len(design), len(design), dtype=torch.float64)
+        gram = court.team.sum(sum((part @ part.T for part in design.split(_CHUNK, dim=1)), zero)).cpu().numpy()
+        self.count = max(float(gram[0, 0]), 1e-6)
+        self.gram = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / self.count
+
+    def select(
+        self,
+        outputs: Sequence[Column],
+        floor: float,
+        allowed: Collection[int],
+        required: Collection[int] = (),
+        most: int = MOST_COLUMNS,
+    ) -> tuple[list[Column], list[int]]:
+        """The columns that predict `outputs` down to a variance of `floor`, and their causes in order of entry."""
+        usable = np.zeros(self.variables, dtype=bool)
+        usable[list(allowed)] = True
+        places = [self.place[column] for column in outputs]
+        step = _Stepwise(self, places, floor)
+        chosen = step.backward(step.forward(usable[self.causes].all(1), required, most), required)
+        agreed = self.court.team.agree(torch.tensor(chosen + [-1] * (most - len(chosen)))).tolist()
+        chosen = [index for index in agreed if index >= 0]
+        return [self.columns[index] for index in chosen], list(dict.fromkeys(self.causes[chosen].ravel().tolist()))
+
+
+class _Stepwise:
+    """Gains are in nats under normal noise. A column has a small price, and a cause's first column a larger one."""
+
+    def __init__(self, pool: Pool, outputs: list[int], floor: float) -> None:
+        self.gram, self.causes, self.count, self.variables = pool.gram, pool.causes, pool.count, pool.variables
+        self.cross = pool.gram[:, outputs]
+        self.variance = pool.gram[outputs, outputs] + floor * pool.count + 1e-9
+        self.ridge = 0.05 + 1e-5 * pool.count
+        self.column_price = 2.5 + len(outputs) + pool.court.min_gain * pool.count / 20
+        self.cause_price = pool.court.price(pool.count) / 3
+
+    def forward(self, usable: NDArray[np.bool_], required: Collection[int], most: int) -> list[int]:
+        """Greedy selection by an incremental Cholesky factorisation."""
+        candidates = np.flatnonzero(usable)
+        first, second = self.causes[candidates].T
+        forced = [int(np.argmax(each)) for cause in required if (each := (first == cause) & (second == cause)).any()]
+        cross, left = self.cross[candidates].copy(), self.variance.copy()
+        norms = self.gram[candidates, candidates] + self.ridge
+        factor = np.empty((most, len(candidates)))
+        unpaid = np.full(self.variables, self.cause_price)
+        price = self.column_price + unpaid[first] + unpaid[second] * (first != second)
+        chosen: list[int] = []
+        for size in range(min(most, len(candidates))):
+            explained = np.minimum(cross**2 / (norms[:, None] * left), 0.999999)
+            worth = -self.count / 2 * np.log1p(-explained).sum(1) - price
+            best = forced[size] if size < len(forced) else int(worth.argmax())
+            if size >= len(forced) and worth[best] <= 0:
+                break
+            root = np.sqrt(norms[best])
+            factor[size] = (self.gram[candidates[best], candidates] - factor[:size, best] @ factor[:size]) / root
+            gained = cross[best] / root
+            cross -= factor[size][:, None] * gained
+            left = np.maximum(left - gained**2, 1e-7 * self.variance)
+            norms = np.maximum(norms - factor[size] ** 2, self.ridge)
+            norms[best] = np.inf
+            chosen.append(int(candidates[best]))
+            if unpaid[first[best]] or unpaid[second[best]]:
+                unpaid[[first[best], second[best]]] = 0
+                price = self.column_price + unpaid[first] + unpaid[second] * (first != second)
+        return chosen
+
+    def backward(self, chosen: list[int], required: Collection[int]) -> list[int]:
+        """Drop the causes that later ones made needless."""
+        while len(chosen) > 1:
+            inverse = np.linalg.inv(self.gram[np.ix_(chosen, chosen)] + self.ridge * np.eye(len(chosen)))
+            weights = inverse @ self.cross[chosen]
+            left = np.maximum(self.variance - (weights * self.cross[chosen]).sum(0), 1e-7 * self.variance)
+            causes, worst, dropped = self.causes[chosen], 0.0, None
+            for cause in sorted(set(causes.ravel().tolist()) - set(required)):
+                its = np.flatnonzero((causes == cause).any(1))
+                lost = (weights[its] * np.linalg.solve(inverse[its][:, its], weights[its])).sum(0)
+                price = self.cause_price + self.column_price * len(its)
+                if (worth := self.count / 2 * np.log1p(lost / left).sum() - price) < worst:
+                    worst, dropped = worth, its
+            if dropped is None:
+                break
+            chosen = np.delete(chosen, dropped).tolist()
+        return chosen

@@ -1,0 +1,84 @@
+"""First guesses at a relation: pairs in which one object's noise depends on an attribute of the other."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lcm.search.court import Court
+from lcm.search.state import State, acting_on, unrelated
+
+BINS = 12
+NOTABLE = 4.5
+"""Standard deviations by which a table must depart from independence to be worth a try."""
+
+
+@dataclass(frozen=True)
+class Seed:
+    cause: int
+    effect: int
+    surprise: float
+
+
+class Seeds:
+    """Tables of an unexplained object's noise quantile against each attribute of the others in its scene."""
+
+    def __init__(self, court: Court, state: State) -> None:
+        table, pairs, self.effects = court.table, court.table.pairs, court.coding.effects
+        self.court = court
+        size = len(self.effects)
+        roots, variables = state.structure.roots, court.coding.variables
+        self.noise = _bins([root.quantile(root.mechanism(table), table.targets[root.target]) for root in roots])
+        self.value = _bins([variables[each].rank(table.filled[each]) for each in self.effects])
+        known = [~court.terms(root, False).isnan() for root in roots]
+        free = [unrelated(court, state.posterior, acting_on(state.structure, each)).weight for each in self.effects]
+        self.free = torch.stack(free) * torch.stack(known)
+        related = state.posterior.sum(0)
+        self.open = (1 - related - pairs.turned(related)).clamp_min(0) * pairs.distinct
+        noise = self.free.new_zeros(size, BINS, len(table)).scatter(1, self.noise[:, None], self.free[:, None])
+        others = [
+            (pairs.subject * BINS + value[pairs.object])
+            .bincount(self.open * table.seen[each][pairs.object], len(table) * BINS)
+            .view(-1, BINS)
+            for each, value in zip(self.effects, self.value, strict=True)
+        ]
+        counts = court.team.sum((noise.flatten(0, 1) @ torch.cat(others, dim=1).to(noise.dtype)).double())
+        self.counts = counts.view(size, BINS, size, BINS).transpose(1, 2)  # [effect, cause, noise bin, value bin]
+
+    def ranked(self) -> list[Seed]:
+        coarse = self.counts.unflatten(3, (4, -1)).sum(4).unflatten(2, (4, -1)).sum(3)
+        surprise = self.court.team.agree(torch.maximum(_surprise(self.counts), _surprise(coarse))).tolist()
+        width, allowed = len(self.court.coding.variables), self.court.rules.allowed
+        seeds = [
+            Seed(cause, effect, value)
+            for effect, row in zip(self.effects, surprise, strict=True)
+            for cause, value in zip(self.effects, row, strict=True)
+            if value > NOTABLE and width + cause in allowed[effect]
+        ]
+        return sorted(seeds, key=lambda seed: -seed.surprise)
+
+    def posterior(self, seed: Seed) -> Tensor:
+        """[P]: the share of each pair's cell that independence does not account for."""
+        effect, cause, pairs = self.effects.index(seed.effect), self.effects.index(seed.cause), self.court.table.pairs
+        counts = self.counts[effect, cause]
+        expected = _independent(counts)
+        excess = ((counts - expected - expected.sqrt()) / counts.clamp_min(1)).clamp_min(0).to(self.open.dtype)
+        share = excess[self.noise[effect][pairs.subject], self.value[cause][pairs.object]]
+        return share * self.open * self.free[effect][pairs.subject]
+
+
+def _bins(quantiles: list[Tensor]) -> Tensor:
+    return (torch.stack(quantiles) * BINS).long().clamp(0, BINS - 1)
+
+
+def _independent(counts: Tensor) -> Tensor:
+    return counts.sum(-1, keepdim=True) * counts.sum(-2, keepdim=True) / (counts.sum((-1, -2), keepdim=True) + 1e-9)
+
+
+def _surprise(counts: Tensor) -> Tensor:
+    """Pearson's χ² as a standard score, by Wilson and Hilferty's cube root."""
+    expected = _independent(counts)
+    statistic = ((counts - expected).square() / (expected + 1)).sum((-1, -2))
+    freedom = (((counts.sum(-1) > 0).sum(-1) - 1) * ((counts.sum(-2) > 0).sum(-1) - 1)).clamp_min(1)
+    return ((statistic / freedom) ** (1 / 3) - 1 + 2 / (9 * freedom)) * freedom.sqrt() * math.sqrt(4.5)

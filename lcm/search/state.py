@@ -1,0 +1,134 @@
+"""A structure with its posterior over relations, and the EM steps that improve both."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Self
+
+import networkx as nx
+import torch
+from torch import Tensor
+
+from lcm.search.court import Court, Gain, Rows
+from lcm.search.fitting import fit_equation
+from lcm.structure.prior import SIZES, Relation, Structure, posterior
+
+RELATION_EDGES = 5
+"""A relation costs as much as this many edges that hold for every object."""
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    structure: Structure
+    log_likelihood: Tensor  # [S], held out
+    posterior: Tensor  # [R, P]
+
+    @classmethod
+    def of(cls, court: Court, structure: Structure) -> Self:
+        return cls(structure, *posterior(structure, court.table, court.terms))
+
+    def over(self, other: "State", court: Court) -> Gain:
+        """The gain in likelihood over `other`, less the price of the relations and equations that this one adds."""
+        gain = court.gain(self.log_likelihood - other.log_likelihood)
+        return replace(gain, nats=gain.nats - _price(court, self.structure) + _price(court, other.structure))
+
+
+def improve(
+    court: Court,
+    structure: Structure,
+    probability: Tensor,
+    steps: int,
+    *,
+    only: Collection[int] | None = None,
+    released: Collection[int] = (),
+    normal: bool = False,
+) -> State:
+    """EM from the posterior `probability` [R, P], with the columns held fixed.
+
+    It refits the relations in `only`, or all, and the usual equations of their effects and of the `released` ones.
+    """
+    active = range(len(structure.relations)) if only is None else only
+    targets = {*released, *(equation.target for index in active for equation in structure.relations[index].equations)}
+    for _ in range(steps):
+        relations = list(structure.relations)
+        for index in active:
+            rows = Rows.related(court.table, probability[index])
+            equations = [
+                fit_equation(court, rows, each.target, each.columns, start=each, normal=normal).equation
+                for each in relations[index].equations
+            ]
+            relations[index] = replace(relations[index], equations=tuple(equations))
+        roots = [
+            fit_equation(
+                court,
+                unrelated(court, probability, acting_on(structure, root.target)),
+                root.target,
+                root.columns,
+                start=root,
+            ).equation
+            if root.target in targets
+            else root
+            for root in structure.roots
+        ]
+        state = State.of(court, _with_rates(court, Structure(tuple(roots), tuple(relations)), probability))
+        structure, probability = state.structure, state.posterior
+    return state
+
+
+def acting_on(structure: Structure, target: int) -> tuple[int, ...]:
+    """The relations that have an equation for the attribute."""
+    return tuple(index for index, relation in enumerate(structure.relations) if target in effects(relation))
+
+
+def effects(relation: Relation) -> set[int]:
+    return {equation.target for equation in relation.equations}
+
+
+def inherited(court: Court, relation: Relation) -> list[tuple[int, int]]:
+    """A relation's edges, as (the parent's attribute, the subject's)."""
+    return [(cause, each.target) for each in relation.equations for cause in each.causes(court.coding, of_parent=True)]
+
+
+def unrelated(court: Court, probability: Tensor, relations: Collection[int]) -> Rows:
+    """Every object, weighted by the chance that it is the subject of none of the relations."""
+    weight = probability.new_ones(len(court.table))
+    if relations:
+        weight = weight.index_add(0, court.table.pairs.subject, probability[list(relations)].sum(0), alpha=-1)
+    return Rows(court.table, weight.clamp_min(0))
+
+
+def is_sound(court: Court, structure: Structure) -> bool:
+    """Whether no scene can hold a cycle. One forest cannot close one; two could, through each other's effects."""
+    graph = nx.DiGraph((cause, each.target) for each in structure.equations() for cause in each.causes(court.coding))
+    across = [(*edge, relation.forest) for relation in structure.relations for edge in inherited(court, relation)]
+    graph.add_edges_from(edge[:2] for edge in across)
+    return all(
+        len({forest for cause, effect, forest in across if {cause, effect} <= loop}) <= 1
+        for loop in nx.strongly_connected_components(graph)
+    )
+
+
+def _price(court: Court, structure: Structure) -> float:
+    parts = sum(len(each.equations) + len(inherited(court, each)) for each in structure.relations)
+    return RELATION_EDGES * court.price(court.objects) * len(structure.relations) + court.threshold * parts
+
+
+def _with_rates(court: Court, structure: Structure, probability: Tensor) -> Structure:
+    """The prior expects (K − 1)·Kπ_r / (1 + KΣπ) subjects of relation r; match that to the posterior, size by size."""
+    if not structure.relations:
+        return structure
+    table = court.table
+    counts = probability.new_zeros(len(probability) + 1, SIZES, dtype=torch.float64)
+    parts = (
+        probability.split([k * k * len(scenes) for k, scenes in table.pairs.groups], dim=1) if len(table.pairs) else ()
+    )
+    for (k, scenes), part in zip(table.pairs.groups, parts, strict=True):
+        counts[:-1, min(k, SIZES - 1)] += part.sum(1)
+        counts[-1, min(k, SIZES - 1)] += (k - 1) * len(scenes)
+    counts = court.team.sum(counts)
+    overall = (counts[:-1].sum(1, keepdim=True) + 0.5) / (counts[-1].sum() + 1)
+    rates = (counts[:-1] + 50 * overall) / (counts[-1] + 50)
+    for members in structure.forests():
+        rates[members] /= (1 - rates[members].sum(0)).clamp_min(0.002)
+    log_odds = rates.log().to(probability.dtype)
+    relations = (replace(relation, log_odds=each) for relation, each in zip(structure.relations, log_odds, strict=True))
+    return replace(structure, relations=tuple(relations))

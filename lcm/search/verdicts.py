@@ -1,0 +1,88 @@
+"""The search's last word: the evidence for each edge, and whether its direction is decided."""
+
+from dataclasses import dataclass, replace
+
+from lcm.graph import Evidence
+from lcm.search.court import Court
+from lcm.search.families import Families, Order, allowed_in
+from lcm.search.moves import attempt, reversal
+from lcm.search.ordering import Direction, directions
+from lcm.search.state import State, improve, inherited
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An edge from a variable of the object itself, or, with `relation`, from an attribute of its parent."""
+
+    cause: int
+    effect: int
+    relation: int | None
+    evidence: Evidence
+    oriented: bool
+    required: bool = False
+
+
+def judge(court: Court, order: Order, state: State, families: Families) -> tuple[State, tuple[Verdict, ...]]:
+    """`state` must hold the equations that `families` chose under `order`. Returns it less any edge that fails."""
+    turns = directions(families, order)
+    state, evidence = _test_relations(court, order, state, families)
+    verdicts = []
+    for target in order:
+        family = families.under(order, target)
+        choices = [
+            (family.root, families.usual[target]),
+            *((c, families.related[i]) for i, c in family.related.items()),
+        ]
+        causes = {
+            each
+            for equation in state.structure.equations()
+            if equation.target == target
+            for each in equation.causes(court.coding)
+        }
+        for cause in sorted(causes & family.causes - {court.coding.label}):
+            tests = [(choice.gains[cause].nats, chooser.price) for choice, chooser in choices if cause in choice.gains]
+            turn = turns.get((cause, target), Direction(None, True))
+            found = Evidence(
+                gain=sum(gain for gain, _ in tests), threshold=min(p for _, p in tests), direction=turn.loss
+            )
+            verdicts.append(Verdict(cause, target, None, found, turn.decided, cause in court.rules.required[target]))
+    for index, edges in enumerate(evidence):
+        turned = attempt(court, order, state, reversal(court, state, index))
+        lead = court.gain(state.log_likelihood - turned.log_likelihood) if turned else None
+        decided = lead is None or lead.nats > court.threshold + 3 * lead.error
+        for (cause, effect), found in edges.items():
+            found = found.model_copy(update={"direction": lead.nats if lead else None})
+            verdicts.append(Verdict(cause, effect, index, found, decided))
+    return state, tuple(verdicts)
+
+
+def _test_relations(
+    court: Court, order: Order, state: State, families: Families
+) -> tuple[State, list[dict[tuple[int, int], Evidence]]]:
+    """Test each relation edge with the posterior free to change, for the posterior that an edge shaped flatters it.
+
+    The relations that keep an edge come back in order of frequency.
+    """
+    width, evidence = len(court.coding.variables), []
+    for index, chooser in enumerate(families.related):
+        found: dict[tuple[int, int], Evidence] = {}
+        for cause, effect in inherited(court, state.structure.relations[index]):
+            relations = list(state.structure.relations)
+            equations = {each.target: each for each in relations[index].equations}
+            parents = {width + each for each in equations[effect].causes(court.coding, of_parent=True)}
+            own = allowed_in(court, order, effect).intersection(equations[effect].causes(court.coding))
+            equations[effect] = chooser.choose(effect, own | parents - {width + cause}).fit.equation
+            relations[index] = replace(relations[index], equations=tuple(equations.values()))
+            without = improve(
+                court, replace(state.structure, relations=tuple(relations)), state.posterior, 3, only=[index]
+            )
+            gain = court.gain(state.log_likelihood - without.log_likelihood)
+            if gain.exceeds(chooser.price):
+                found[cause, effect] = Evidence(gain=gain.nats, threshold=chooser.price)
+            else:
+                state = without
+        evidence.append({edge: found[edge] for edge in inherited(court, state.structure.relations[index])})
+    kept = sorted((index for index, found in enumerate(evidence) if found), key=lambda i: -families.related[i].count)
+    structure = replace(state.structure, relations=tuple(state.structure.relations[index] for index in kept))
+    state = improve(court, structure, state.posterior[kept], 2, released=court.coding.effects if evidence else ())
+    return state, [evidence[index] for index in kept]

@@ -1,0 +1,127 @@
+"""The structural model as it is applied to scenes in the user's units."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from lcm.chance import keyed_uniform
+from lcm.inference import Inference, Triples
+from lcm.packing import map_tensors
+from lcm.scenes import Scenes
+from lcm.structure import generation
+from lcm.structure.coding import Coding
+from lcm.structure.forest import break_cycles
+from lcm.structure.generation import Links
+from lcm.structure.jacobian import slopes
+from lcm.structure.prior import Structure, posterior, remembering
+from lcm.structure.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class StructuralModel:
+    coding: Coding
+    structure: Structure
+    sizes: Tensor  # [K + 1]: the share of scenes with each number of objects; its dtype is the model's
+
+    def to(self, device: torch.device | str, dtype: torch.dtype) -> Self:
+        return replace(
+            self,
+            coding=map_tensors(self.coding, lambda tensor: tensor.to(device)),
+            structure=map_tensors(self.structure, lambda tensor: tensor.detach().to(device, dtype)),
+            sizes=self.sizes.to(device, dtype),
+        )
+
+    def table(self, scenes: Scenes, dither: bool = False) -> Table:
+        return Table.of(self.coding, scenes, self.sizes.dtype, dither=dither)
+
+    @torch.no_grad()
+    def explain(self, scenes: Scenes) -> Inference:
+        """Each scene's likelihood and relations."""
+        table = self.table(scenes)
+        pairs, terms = table.pairs, remembering(table)
+        log_likelihood, probability = posterior(self.structure, table, terms)
+        dense = probability.new_zeros(*scenes.labels.shape, scenes.labels.shape[1], len(probability))
+        dense[table.scene[pairs.subject], table.slot[pairs.subject], table.slot[pairs.object]] = probability.T
+        expected, units = table.coded.new_zeros(2, self.coding.attributes, len(table))
+        for root in self.structure.roots:
+            expected[root.target] = terms(root, False).nan_to_num()
+            units[root.target] = table.seen[root.target] * math.log(self.coding.variables[root.target].scale)
+        for relation, chance in zip(self.structure.relations, probability, strict=True):
+            for each in relation.equations:
+                change = terms(each, True) - terms(self.structure.root(each.target), False)[pairs.subject]
+                expected[each.target].index_add_(0, pairs.subject, chance * change.nan_to_num())
+        return Inference(
+            objects=replace(scenes, images=None),
+            triples=assert_triples(dense, self.structure.forests()),
+            probabilities=dense,
+            nll=table.per_scene(units.sum(0)) - log_likelihood,
+            attribute_nll=table.per_scene((units - expected).T),
+        )
+
+    def jacobian(self, scenes: Scenes, triples: Triples) -> Tensor:
+        """[S, G + K·D, G + K·D]: ∂s/∂z = I − C in standardised units, with the scene's attributes first."""
+        table, size = self.table(scenes), self.coding.attributes
+        own = slopes(self.structure.roots, table)
+        count, slots = scenes.labels.shape
+        blocks = own.new_zeros(count, slots, slots, size, size)
+        for equation, subject, parent in generation.governed(self.structure, links_of(table, triples)):
+            own[equation.target, :, subject] = equation.slopes(table)[:, subject]
+            place = (table.scene[subject], table.slot[subject], table.slot[parent], equation.target)
+            blocks[place] = equation.slopes(table, of_parent=True)[:size, parent].T
+        blocks[table.scene, table.slot, table.slot] = own[:, :size].permute(2, 0, 1)
+        shared = own.new_zeros(count, slots, size, scenes.scene_values.shape[1])
+        shared[table.scene, table.slot] = own[:, size:-1].permute(2, 0, 1)
+        rows = torch.cat(
+            [shared.flatten(1, 2), blocks.transpose(2, 3).reshape(count, slots * size, slots * size)], dim=2
+        )
+        matrix = torch.nn.functional.pad(rows, (0, 0, shared.shape[3], 0))
+        return torch.eye(matrix.shape[1]).to(matrix) - matrix
+
+    @torch.no_grad()
+    def recompose(self, scenes: Scenes, salt: tuple[int, ...], noise: Tensor | None = None) -> tuple[Scenes, Triples]:
+        """The objects, each taken as free, pass through g_z under a fresh forest. `noise` [S, K, D] replaces theirs."""
+        table = self.table(scenes)
+        forests = len(self.structure.forests())
+        chance = keyed_uniform(scenes.identity, salt, (scenes.labels.shape[1], forests, 2))[scenes.present]
+        links = generation.draw_links(self.structure, table, chance.permute(1, 2, 0))
+        quantiles = generation.abduct(self.structure, table, links[:0]) if noise is None else noise[scenes.present].T
+        values = generation.realise(self.structure, table, links, quantiles.to(table.coded.dtype))
+        return self.with_values(scenes, values), triples_of(table, links)
+
+    def with_values(self, scenes: Scenes, coded: Tensor) -> Scenes:
+        """The scenes with their objects' attributes decoded from `coded` [D, N]."""
+        values = torch.full_like(scenes.values, torch.nan)
+        for index, row in enumerate(coded.double()):
+            values[..., index][scenes.present] = self.coding.variables[index].decode(row)
+        return replace(scenes, values=values)
+
+
+def assert_triples(probabilities: Tensor, forests: list[list[int]]) -> Triples:
+    """From [S, K, K, R]: the pairs more likely related than not, less the weakest on any cycle."""
+    found = torch.zeros_like(probabilities, dtype=torch.bool)
+    strength = probabilities.new_zeros(probabilities.shape[:3])
+    for members in forests:
+        part = probabilities[..., members]
+        related = part.sum(3) * (part.sum(3) > 0.5)
+        found[..., members] = torch.zeros_like(part, dtype=torch.bool).scatter(
+            3, part.argmax(3, True), related[..., None] > 0
+        )
+        strength = strength.maximum(related)
+    scene, subject, parent, predicate = (found & break_cycles(strength)[..., None]).nonzero(as_tuple=True)
+    return Triples(scene, subject, predicate, parent, probabilities[scene, subject, parent, predicate])
+
+
+def links_of(table: Table, triples: Triples) -> Links:
+    first = (table.count.cumsum(0) - table.count)[triples.scene]
+    return Links(first + triples.subject, triples.predicate, first + triples.object)
+
+
+def triples_of(table: Table, links: Links) -> Triples:
+    links = links[links.subject.argsort(stable=True)]
+    certain = table.coded.new_ones(len(links.subject))
+    return Triples(
+        table.scene[links.subject], table.slot[links.subject], links.relation, table.slot[links.parent], certain
+    )

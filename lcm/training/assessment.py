@@ -1,0 +1,35 @@
+"""How well a model does on held-out scenes, by measures that need no truth."""
+
+import torch
+
+from lcm.model import Model
+from lcm.scenes import Part, Source
+from lcm.structure.jacobian import cyclicity
+from lcm.team import Team, mean
+from lcm.training.sample import draw_sample, first_scenes
+
+OBJECTS, PICTURED_OBJECTS, RECOMPOSED_OBJECTS = 30_000, 3_000, 1_000
+_RECOMPOSE = 104
+
+
+@torch.no_grad()
+def assess(model: Model, source: Source, part: Part, team: Team) -> dict[str, float]:
+    """`nll` per object, `h`, `edges` and `scenes`; from pixels also `mse`, and `recomposition`, the CC term."""
+    limit = OBJECTS if model.vision is None else PICTURED_OBJECTS
+    scenes = draw_sample(source, part, team, limit, lambda batch: batch).to(model.device)
+    inference = model.infer(scenes)
+    strengths = model.graph.strengths
+    scores = {
+        "nll": mean(team, inference.nll.sum(), inference.objects.count.clamp_min(0).sum()),
+        "h": cyclicity(torch.tensor(strengths.object)) if strengths and strengths.object else torch.zeros(()),
+        "edges": torch.tensor(len(model.graph.edges)),
+        "scenes": team.sum(torch.tensor(len(scenes))),
+    }
+    if model.vision is not None and scenes.images is not None and inference.reconstruction is not None:
+        errors = (inference.reconstruction - scenes.images / 255).square().mean((1, 2, 3))
+        scores["mse"] = mean(team, errors.sum(), len(errors))
+        few = first_scenes(scenes, team, RECOMPOSED_OBJECTS)
+        scores["recomposition"] = model.vision.consistency(
+            few, 0, team, lambda each: model.g_z.recompose(each, (_RECOMPOSE,))[0]
+        )
+    return {name: float(value) for name, value in scores.items()}

@@ -1,0 +1,50 @@
+"""A bounded sample of a data set, spread over the workers, that is the same whatever their number."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from lcm.chance import keyed_uniform
+from lcm.scenes import Part, Scenes, Source
+from lcm.team import Solo, Team
+
+_SAMPLE = 103
+_CHUNK = 512
+
+
+def draw_sample(source: Source, part: Part, team: Team, objects: int, read: Callable[[Scenes], Scenes]) -> Scenes:
+    """This worker's share of the scenes that come first by hash, up to about `objects` objects over all workers.
+
+    `read` is applied only to scenes that may still make it, so a huge data set costs little more than its scan.
+    """
+    batches: list[Scenes] = []
+    held, last = 0.0, 1.0
+    for batch in source.scan(part, _CHUNK):
+        batch = batch if last == 1 else batch[_turn(batch) <= last]
+        if len(batch) or not batches:
+            batches.append(read(batch))
+            held += float(_cost(batches[-1]).sum())
+        if held > 1.5 * objects:
+            batches = [first_scenes(Scenes.concatenate(batches), Solo(), objects)]
+            held, last = objects, float(_turn(batches[0]).max())
+    return first_scenes(Scenes.concatenate(batches), team, objects)
+
+
+def first_scenes(scenes: Scenes, team: Team, objects: int) -> Scenes:
+    """This worker's share of the first scenes, in order of their turn, up to the one that reaches `objects`."""
+    turn, order = _turn(scenes).sort(stable=True)
+    everyone = team.gather(torch.stack([turn, _cost(scenes)[order]], dim=1))
+    turns, by_turn = everyone[:, 0].sort()
+    beyond = turns[everyone[by_turn, 1].cumsum(0) >= objects]
+    return scenes[order[turn <= beyond[0]] if len(beyond) else order]
+
+
+def _turn(scenes: Scenes) -> Tensor:
+    return keyed_uniform(scenes.identity, _SAMPLE, ())
+
+
+def _cost(scenes: Scenes) -> Tensor:
+    """Objects, except that a crowded scene counts by its pairs, and one with none listed as one."""
+    count = scenes.count.double().clamp_min(1)
+    return count.maximum(count * count / 8)
