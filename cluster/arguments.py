@@ -163,7 +163,7 @@ def _add_results(command: "_Command") -> None:
 
 def _add_supervision(sub: argparse.ArgumentParser) -> None:
     text = "attributes, anchored, labels or none (default: all that the data offers)"
-    sub.add_argument("--supervision", dest="setting_supervision", type=str.lower, metavar="MODE", help=text)
+    sub.add_argument("--supervision", dest="setting_supervision", metavar="MODE", help=text)
 
 
 class _Command(Protocol):

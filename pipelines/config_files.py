@@ -65,8 +65,10 @@ def apply_file(settings: Settings, url: str) -> Settings:
     try:
         return override(settings, _parse(content, url.lower().rpartition(".")[2]))
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{url}{line}: not valid YAML: {error.problem}") from None
+        line = f", at or just above line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{url}{line}: {error.problem}; YAML is `name: value`, indented with spaces") from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"{url}: not valid JSON: {error}") from None
     except (UnicodeError, yaml.reader.ReaderError):
         raise InputError(f"{url}: not text in UTF-8") from None
     except (InputError, ValueError, RecursionError) as error:

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -78,10 +78,8 @@ def override(settings: Settings, changes: Mapping[str, Any]) -> Settings:
         section = tree
         for key in sections:
             section = section[key]
-        if isinstance(value, bool) and not isinstance(section[leaf], bool):  # pydantic would take it for 0 or 1.
-            raise InputError(f"{name} = {value}: is not a switch")
         if name == field:
-            section[leaf] = [value] if isinstance(section[leaf], tuple) and isinstance(value, str) else value
+            section[leaf] = _as_meant(name, value)
         elif isinstance(section[leaf], dict):
             section[leaf][name.removeprefix(f"{field}.")] = value
         else:
@@ -105,6 +103,21 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str
     ]
 
 
+def _as_meant(name: str, value: Any) -> Any:
+    """One item stands for a list of one, and a choice may be in any letter case."""
+    field = FIELDS[name]
+    if isinstance(value, bool) and not isinstance(field.default, bool):  # pydantic would take it for 0 or 1.
+        raise InputError(f"{name} = {value}: is not a switch")
+    if not isinstance(value, str):
+        return value
+    if isinstance(field.default, tuple):
+        return [value]
+    choices = [choice for part in get_args(field.annotation) for choice in get_args(part) or [part]]
+    return next(
+        (choice for choice in choices if isinstance(choice, str) and choice.lower() == value.strip().lower()), value
+    )
+
+
 def _field(name: str) -> str:
     for field in FIELDS:
         if name == field or name.startswith(f"{field}."):
@@ -122,7 +135,7 @@ def _explain(error: ValidationError) -> str:
     reasons = dict.fromkeys(
         problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
         for problem in problems
-        if ".".join(map(str, problem["loc"])).startswith(name) and problem["input"] == problems[0]["input"]
+        if ".".join(map(str, problem["loc"])).startswith(name) and repr(problem["input"]) == repr(problems[0]["input"])
     )
     value = f" = {problems[0]['input']!r}" if name in FIELDS else ""
     return f"{name or 'settings'}{value}: {', or '.join(reasons)}"

@@ -14,15 +14,19 @@ from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any
 
 import ray
-import ray.train
 import torch
 from ray._private.worker import get_dashboard_url
 from ray.actor import ActorHandle
 from ray.data._internal.cluster_autoscaler.default_autoscaling_coordinator import get_or_create_autoscaling_coordinator
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.torch import get_device
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import RayTrainError
+from ray.train.v2.api.config import RunConfig, ScalingConfig
+from ray.train.v2.api.exceptions import ControllerError, TrainingFailedError, WorkerGroupError
+from ray.train.v2.api.result import Result
+from ray.train.v2.api.train_fn_utils import get_context
+from ray.train.v2.torch.torch_trainer import TorchTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lcm.errors import InputError
@@ -35,6 +39,7 @@ from pipelines.training.job import Job
 from pipelines.training.noticeboard import Noticeboard, Poster
 from pipelines.training.placement import Plan
 from pipelines.training.status import Status, Watch, unwatched
+from pipelines.training.worker import fit
 
 if TYPE_CHECKING:
     from pipelines.data.prepared import Prepared
@@ -57,15 +62,15 @@ _LOSSES = (
 )
 
 
-def launch(job: Job, data: "Prepared", plan: Plan, watch: Watch = unwatched, body: Body | None = None) -> Any:
-    """Run `body`, by default `worker.fit`, on every worker. Returns what it returns on the first."""
+def launch(job: Job, data: "Prepared", plan: Plan, watch: Watch = unwatched, body: Body = fit) -> Any:
+    """Run `body` on every worker. Returns what it returns on the first."""
     folder = RunFolder(job.out)
     failures, reached = 0, folder.checkpoints()
     while True:
         watch(Status("resume" if reached else "start", detail=f"from step {reached[-1]}" if reached else str(plan)))
         try:
             return _attempt(job, data, plan, watch, body)
-        except (ray.train.TrainingFailedError, ray.exceptions.RayActorError) as error:
+        except (TrainingFailedError, ray.exceptions.RayActorError) as error:
             if fault := _fault(error):
                 raise fault from (None if isinstance(fault, InputError) else error)
             before, reached = reached, folder.checkpoints()
@@ -75,16 +80,16 @@ def launch(job: Job, data: "Prepared", plan: Plan, watch: Watch = unwatched, bod
             watch(Status("recover", detail="a worker or its node was lost"))
 
 
-def _fault(error: BaseException) -> BaseException | None:
+def _fault(error: Exception) -> Exception | None:
     """The error that another attempt would only meet again, if there is one."""
-    if isinstance(error, ray.train.WorkerGroupError):
+    if isinstance(error, WorkerGroupError):
         causes = list(error.worker_failures.values())
     else:
-        causes = [getattr(error, "controller_failure", error)]
+        causes = [error.controller_failure if isinstance(error, ControllerError) else error]
     return next((cause for cause in causes if not isinstance(cause, _LOSSES)), None)
 
 
-def _attempt(job: Job, data: "Prepared", plan: Plan, watch: Watch, body: Body | None) -> Any:
+def _attempt(job: Job, data: "Prepared", plan: Plan, watch: Watch, body: Body) -> Any:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     board = Noticeboard.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
     with tempfile.TemporaryDirectory(prefix="lcm-train-") as scratch:
@@ -107,14 +112,14 @@ def _trainer(work: Callable[[], Any], out: str, plan: Plan, board: ActorHandle, 
     get_or_create_autoscaling_coordinator()  # It now starts beside the controller, not after it.
     trainer = _LeanTrainer(
         work,
-        torch_config=Rendezvous(backend=plan.backend, folder=scratch if alone else None),
-        scaling_config=ray.train.ScalingConfig(
+        torch_config=Rendezvous(backend=plan.backend, folder=scratch if alone else None),  # type: ignore[arg-type]
+        scaling_config=ScalingConfig(
             num_workers=plan.workers if plan.min_workers == plan.workers else (plan.min_workers, plan.workers),
             use_gpu=plan.gpus > 0,
             resources_per_worker={"CPU": plan.cpus} | ({"GPU": plan.gpus} if plan.gpus else {}),
         ),
         # The run's folder holds all that is kept, so Ray Train's own storage is thrown away.
-        run_config=ray.train.RunConfig(name="run", storage_path=scratch, callbacks=[Register(board)]),
+        run_config=RunConfig(name="run", storage_path=scratch, callbacks=[Register(board)]),
     )
     # A killed driver's request for resources stands for three minutes, unless one of the same name replaces it.
     object.__setattr__(trainer.train_run_context, "run_id", hashlib.sha256(out.encode()).hexdigest()[:32])
@@ -130,9 +135,9 @@ class _LeanTrainer(TorchTrainer):
         return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, idle)]
 
 
-def _in_background(call: Callable[[], ray.train.Result]) -> Future[ray.train.Result]:
+def _in_background(call: Callable[[], Result]) -> Future[Result]:
     """Off the main thread, `fit` also leaves Ctrl-C alone, which it would turn into exit status 0."""
-    result: Future[ray.train.Result] = Future()
+    result: Future[Result] = Future()
 
     def run() -> None:
         try:
@@ -144,11 +149,12 @@ def _in_background(call: Callable[[], ray.train.Result]) -> Future[ray.train.Res
     return result
 
 
-def _relay(result: Future[ray.train.Result], board: ActorHandle, watch: Watch, wait_minutes: float) -> None:
+def _relay(result: Future[Result], board: ActorHandle, watch: Watch, wait_minutes: float) -> None:
     began, started, ended = time.monotonic(), False, False
     while not ended:
         ended = bool(wait([result], _POLL_SECONDS).done)
-        for notice in ray.get(board.take.remote()):
+        notices: list[Status] = ray.get(board.take.remote())
+        for notice in notices:
             watch(notice)
             started = True
         if not (started or ended) and time.monotonic() - began > 60 * wait_minutes:
@@ -157,11 +163,8 @@ def _relay(result: Future[ray.train.Result], board: ActorHandle, watch: Watch, w
             )
 
 
-def _work(job: Job, data: "Prepared", plan: Plan, board: ActorHandle, body: Body | None) -> Any:
-    if body is None:
-        from pipelines.training.worker import fit as body
-
-    context = ray.train.get_context()
+def _work(job: Job, data: "Prepared", plan: Plan, board: ActorHandle, body: Body) -> Any:
+    context = get_context()
     rank, size, device = context.get_world_rank(), context.get_world_size(), get_device()
     torch.set_num_threads(plan.threads)
     if device.type == "cuda":

@@ -1,4 +1,4 @@
-"""The real command, in a network namespace that holds loopback, one address that stands for the LAN, and no route out."""
+"""The real command, in a network namespace with loopback, an address that stands for the LAN, and no route out."""
 
 import json
 import os
