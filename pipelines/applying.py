@@ -24,10 +24,6 @@ def batch_size(schema: Schema) -> int:
     return max(16, min(2048, 2**16 // max(1, schema.max_objects) ** 2))
 
 
-def device_of(model: Model) -> torch.device:
-    return next(model.parameters()).device
-
-
 def apply_models(
     function: Callable[[list[Model], str, Iterator[Batch]], T],
     models: Sequence[Model],

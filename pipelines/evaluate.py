@@ -9,7 +9,7 @@ from lcm.metrics.attributes import SAMPLE_SIZE
 from lcm.model import Model
 from lcm.scenes import Part
 from pipelines import storage
-from pipelines.applying import apply_models, batch_size, device_of
+from pipelines.applying import apply_models, batch_size
 from pipelines.data.mapping import Batch, read_batches
 from pipelines.data.settings import DataSettings
 from pipelines.shards.listing import Shard, list_shards, true_graph
@@ -51,6 +51,6 @@ def _tally(models: Sequence[Model], batches: Iterator[Batch]) -> list[Tally]:
     for batch in batches:
         records, masks = [truth.record for truth in batch.truth or ()], [truth.mask for truth in batch.truth or ()]
         for index, model in enumerate(models):
-            inference = model.infer(batch.scenes.to(device_of(model)))
+            inference = model.infer(batch.scenes.to(model.device))
             tallies[index] += measure(inference, model.found, records, masks, batch.scenes.images)
     return tallies

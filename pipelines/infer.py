@@ -14,7 +14,7 @@ import lcm
 from lcm.errors import InputError
 from lcm.model import Model
 from pipelines import storage
-from pipelines.applying import apply_models, device_of
+from pipelines.applying import apply_models
 from pipelines.data.mapping import Batch
 from pipelines.data.settings import DataSettings
 from pipelines.scene_table import scene_table
@@ -69,7 +69,7 @@ def _claim(out: str, record: dict[str, object]) -> None:
 
 def _write_piece(folder: str, models: list[Model], name: str, batches: Iterator[Batch]) -> int:
     (model,) = models
-    device, predicates = device_of(model), model.graph.predicates
+    device, predicates = model.device, model.graph.predicates
     tables = (scene_table(batch, model.infer(batch.scenes.to(device)), model.found, predicates) for batch in batches)
     if (first := next(tables, None)) is None:
         return 0

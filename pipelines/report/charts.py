@@ -30,7 +30,9 @@ def draw_jacobian(jacobian: Jacobian) -> Figure:
     effects, causes = np.nonzero(entries * (1 - np.eye(size)))
     scopes = np.where(owners[causes] < 0, "scene", np.where(owners[causes] == owners[effects], "object", "relation"))
     cell = (0.42 * 72 * 0.77 * side / size) ** 2
-    axes.scatter(causes, effects, cell, [SCOPE_COLOURS[scope] for scope in scopes], "D", edgecolors="white", lw=0.6)
+    axes.scatter(
+        causes, effects, cell, [SCOPE_COLOURS[scope] for scope in scopes], marker="D", edgecolors="white", lw=0.6
+    )
     names = [short(name, 16) for name in jacobian.attributes]
     axes.set_xticks(range(size), names, rotation=90, size=7.5)
     axes.set_yticks(range(size), names, size=7.5)

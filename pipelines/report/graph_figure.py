@@ -18,7 +18,7 @@ COLUMN, ROW = 2.5, 0.36
 
 
 def draw_graph(graph: Graph, wrong: Collection[Edge] = (), order: Sequence[str] = ()) -> Figure:
-    """`wrong` edges are red. Attributes go round the ring in `order`, so that two graphs can be drawn alike."""
+    """`wrong` edges are red. Attributes and predicates come in `order`, so that two graphs can be drawn alike."""
     rank = {name: index for index, name in enumerate(order)}
     attributes = sorted(graph.attributes, key=lambda name: rank.get(name, len(rank)))
     scene_attributes = sorted(graph.scene_attributes)
@@ -31,8 +31,8 @@ def draw_graph(graph: Graph, wrong: Collection[Edge] = (), order: Sequence[str] 
             relations.setdefault(edge.predicate or "", []).append(edge)
 
     count = len(attributes) + len(scene_attributes)
-    width = min(max(5.0, 0.5 * count), 24)
-    ring_height = max(2.9, 0.62 * width) if count > 7 else 2.9
+    width = min(max(5.0, 0.36 * count), 24)
+    ring_height = 0.72 * width if count > 7 else 2.9
     across = int(width // COLUMN)
     longest = max((len(_involved(edges, attributes)) for edges in relations.values()), default=0)
     panel_height = ROW * (longest + 2.2)
@@ -54,9 +54,12 @@ def draw_graph(graph: Graph, wrong: Collection[Edge] = (), order: Sequence[str] 
         cause = boxes.get((edge.scope, edge.cause))
         effect = boxes.get(("object", edge.effect)) or boxes.get(("scene", edge.effect))
         if cause is not None and effect is not None:
-            _arrow(axes, cause, effect, edge, edge in wrong, bend=0.1)
+            (x, y), (u, v) = cause.get_position(), effect.get_position()
+            turn = (u - x) * (ring_height / 2 - y) - (v - y) * (width / 2 - x)  # Inwards, away from other boxes.
+            _arrow(axes, cause, effect, edge, edge in wrong, bend=math.copysign(0.12, turn))
 
-    for index, (predicate, edges) in enumerate(sorted(relations.items())):
+    for index, predicate in enumerate(sorted(relations, key=lambda name: (rank.get(name, len(rank)), name))):
+        edges = relations[predicate]
         centre = width * (index % across + 0.5) / min(across, len(relations))
         top = ring_height + panel_height * (index // across) + ROW / 2
         axes.text(centre, top, f"Relation {short(predicate)}", ha="center", va="center", color=MUTED)

@@ -53,9 +53,12 @@ def write_report(run: str) -> str:
         if true is None or verdicts is None:
             drawn["found"] = draw_graph(graph)
         else:
-            ours = {theirs: name for name, theirs in verdicts.attributes.items()}
-            drawn["found"] = draw_graph(graph, verdicts.wrong, [ours.get(name, name) for name in true.attributes])
-            drawn["true"] = draw_graph(true, verdicts.missing)
+            ours = {theirs: name for name, theirs in (verdicts.attributes | verdicts.predicates).items()}
+            order = [ours.get(name, name) for name in (*true.attributes, *sorted(verdicts.predicates.values()))]
+            drawn["found"] = draw_graph(graph, verdicts.wrong, order)
+            drawn["true"] = draw_graph(
+                true, verdicts.missing, [*true.attributes, *sorted(verdicts.predicates.values())]
+            )
         pictures = {name: figures.svg(figure) for name, figure in drawn.items() if figure is not None}
     colours = {name: figures.PALETTE[index % len(figures.PALETTE)] for index, name in enumerate(graph.predicates)}
     return write_page(

@@ -58,7 +58,8 @@ class _Slopes:
         own, shared = names(self.model.found.attributes), names(self.model.found.scene_attributes)
         effect = own.index(edge.effect)
         cause = len(own) + shared.index(edge.cause) if edge.scope == "scene" else own.index(edge.cause)
-        units = self.model.coding.variables[effect].scale / self.model.coding.variables[cause].scale
+        variables = self.model.g_z.coding.variables
+        units = variables[effect].scale / variables[cause].scale
         rows = self.jacobian[:, len(shared) + effect :: len(own)] * units
         if edge.scope == "scene":
             return rows[..., cause - len(own)].where(self.present, torch.nan)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -64,7 +63,7 @@ def _score(current: Model, candidate: Model, source: Source, shared: list[str]) 
         if not len(scenes):
             continue
         if scenes.images is not None:
-            seen = [model.infer(_images_alone(scenes, model)) for model in (current, candidate)]
+            seen = [model.infer(scenes) for model in (current, candidate)]
             errors = [
                 squared_errors(each.reconstruction, scenes.images) for each in seen if each.reconstruction is not None
             ]
@@ -83,21 +82,10 @@ def _score(current: Model, candidate: Model, source: Source, shared: list[str]) 
     return joined, sample[: max(1, JACOBIAN_ENTRIES // max(side, 1) ** 2)]
 
 
-def _images_alone(scenes: Scenes, model: Model) -> Scenes:
-    count, schema = len(scenes), model.schema
-    return Scenes(
-        identity=scenes.identity,
-        count=torch.full((count,), -1),
-        labels=torch.empty(count, 0, dtype=torch.int64),
-        values=torch.empty(count, 0, len(schema.attributes), dtype=torch.float64),
-        scene_values=torch.full((count, len(schema.scene_attributes)), np.nan, dtype=torch.float64),
-        images=scenes.images,
-    )
-
-
 def _likelihood(model: Model, scenes: Scenes, shared: list[str]) -> tuple[Tensor, Tensor]:
     """−log p of the shared attributes, given whichever others they depend on: in all [S], and each [S, shared]."""
     inference, own = model.infer(scenes), names(model.found.attributes)
     others = [index for index, name in enumerate(own) if name not in shared]
     parts = inference.attribute_nll
+    assert parts is not None
     return inference.nll - parts[:, others].sum(1), parts[:, [own.index(name) for name in shared]]

@@ -1,0 +1,207 @@
+"""Sweeps: trials per hour beside the usual recipe, overhead per trial, how good the pick is, and being killed.
+
+`attributes` is killed three times on its way, and `pixels` serves both the pick and the rate. `usual` repeats the
+trials of `pixels`. `pixels`, `usual` and `overhead` are timed, so they need a quiet machine.
+"""
+
+import argparse
+import json
+import random
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import psutil
+
+from benchmarks.record import Record
+from cluster.session import confine, connect
+from pipelines.settings import Settings, override
+from tune.ledger import Ledger, ranked
+
+F1 = ("f1_object", "f1_scene", "f1_relation", "f1_per_scene")
+KILLS = 3
+
+
+@dataclass(frozen=True)
+class Bench:
+    work: Path
+    trials: int = 8
+    scenes: int = 10_000
+    test_scenes: int = 2_000
+    pixel_flags: tuple[str, ...] = ("--perception.steps=1200",)
+    attribute_flags: tuple[str, ...] = ()
+
+    def data(self, world: str, seed: int = 0, *flags: str) -> str:
+        """Seed 0 is swept on, and seed 1 gives the scenes that judge the pick."""
+        out, scenes = self.work / "".join([world, *flags, f"-{seed}"]), self.test_scenes if seed else self.scenes
+        if not (out / "manifest.json").exists():
+            call(
+                "cluster",
+                "generate",
+                f"--world={world}",
+                f"--scenes={scenes}",
+                f"--seed={seed}",
+                f"--out={out}",
+                *flags,
+            )
+        return str(out)
+
+    def fresh(self, name: str) -> Ledger:
+        shutil.rmtree(self.work / name, ignore_errors=True)
+        return Ledger(str(self.work / name))
+
+    def tune(self, data: str, ledger: Ledger, *flags: str) -> list[str]:
+        return ["cluster", "tune", f"--data={data}", f"--out={ledger.url}", f"--trials={self.trials}", *flags]
+
+
+def call(*module: str) -> str:
+    return subprocess.run([sys.executable, "-m", *module], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def attributes(bench: Bench) -> dict[str, Any]:
+    data, ledger, chance = bench.data("random"), bench.fresh("attributes"), random.Random(0)
+    command, kills = bench.tune(data, ledger, "--run.checkpoint_seconds=2", *bench.attribute_flags), []
+    for begun in sorted(chance.sample(range(1, bench.trials), min(KILLS, bench.trials - 1))):
+        driver = psutil.Popen([sys.executable, "-m", *command], stdout=subprocess.DEVNULL)
+        started = time.time()
+        while len(ledger.trials()) < begun or not _worked_since(ledger, started):
+            assert driver.poll() is None, "the sweep ended before it could be killed"
+            time.sleep(0.5)
+        time.sleep(chance.random())
+        for process in [driver, *driver.children(recursive=True)]:
+            if process.is_running():
+                process.kill()
+        driver.wait()
+        kills.append(ledger.trials())
+    call(*command)
+    trials = ledger.trials()
+    return {
+        "trials_asked": bench.trials,
+        "trials": len(trials),
+        "killed_with": [dict(Counter(trial.status for trial in before)) for before in kills],
+        "points_kept": all(trials[old.trial].changes == old.changes for before in kills for old in before),
+        "settled_kept": all(trials[old.trial] == old for before in kills for old in before if old.settled),
+        **pick(ledger, bench.data("random", 1)),
+    }
+
+
+def _worked_since(ledger: Ledger, moment: float) -> bool:
+    return any(path.stat().st_mtime > moment for path in Path(ledger.url).glob("trials/*/metrics.jsonl"))
+
+
+def pixels(bench: Bench) -> dict[str, Any]:
+    """Early stopping is off, so that the usual recipe can be given exactly the same work."""
+    data, ledger, began = bench.data("tabletop"), bench.fresh("pixels"), time.monotonic()
+    call(*bench.tune(data, ledger, "--tune.early_stopping=false", *bench.pixel_flags))
+    rate = _rate(bench, began)
+    return {"flags": bench.pixel_flags, **rate, **pick(ledger, bench.data("tabletop", 1))}
+
+
+def usual(bench: Bench, ours: dict[str, Any]) -> dict[str, Any]:
+    data, began = bench.data("tabletop"), time.monotonic()
+    output = call("benchmarks.sweeps.usual", data, str(bench.work / "pixels"))
+    rate = _rate(bench, began)
+    return {**rate, "speed_up": round(rate["seconds"] / ours["seconds"], 2), **json.loads(output.splitlines()[-1])}
+
+
+def _rate(bench: Bench, began: float) -> dict[str, float]:
+    seconds = time.monotonic() - began
+    return {"seconds": round(seconds, 1), "trials_per_hour": round(3600 * bench.trials / seconds, 1)}
+
+
+def pick(ledger: Ledger, test: str) -> dict[str, Any]:
+    """Every trial that has a graph, stopped ones too, against the truth on new scenes. F1 is the mean of the four."""
+    trials = [trial for trial in ledger.trials() if trial.status in ("completed", "stopped")]
+    with connect("local"):
+        import lcm
+        from lcm.metrics import score
+        from pipelines.evaluate import tally_models
+        from pipelines.shards.listing import list_shards, true_graph
+
+        shards, models = list_shards(test), [lcm.load(ledger.run(trial.trial)) for trial in trials]
+        tallies = tally_models(models, shards, Settings().data)
+    scores = {
+        t.trial: score(tally, m.graph, true_graph(shards)) for t, m, tally in zip(trials, models, tallies, strict=True)
+    }
+    f1 = {number: fmean(each[name] for name in F1) for number, each in scores.items()}
+    picked = ranked(trials)[0].trial
+    return {
+        "statuses": dict(Counter(trial.status for trial in ledger.trials())),
+        "picked": picked,
+        "picked_f1": round(f1[picked], 4),
+        "behind_best": round(max(f1.values()) - f1[picked], 4),
+        "behind_best_by_metric": {n: round(max(s[n] for s in scores.values()) - scores[picked][n], 4) for n in F1},
+        "spread": [round(min(f1.values()), 4), round(max(f1.values()), 4)],
+        "gain_over_defaults": round(f1[picked] - f1[0], 4) if 0 in f1 else None,
+        "each": [
+            {"trial": t.trial, "objective": t.objective, **{n: round(scores[t.trial][n], 4) for n in F1}}
+            for t in trials
+        ],
+    }
+
+
+def overhead(bench: Bench) -> dict[str, Any]:
+    """What a trial adds to a sweep, scoring included, beyond its bare training loop. One trial runs at a time."""
+    data = bench.data("rare-class")
+    with connect("local"):
+        import torch
+
+        from lcm.training import Trainer
+        from pipelines.data.prepared import prepare
+        from pipelines.shards.listing import list_shards
+        from tune.sweep import sweep
+
+        torch.set_num_threads(1)
+        quick = {"structure.relax_steps": 20, "structure.joint_steps": 20, "structure.search_objects": 2000}
+        settings = override(Settings(), quick | {"tune.concurrency": 1, "tune.early_stopping": False, "run.threads": 1})
+        seconds = []
+        for count in (1, 1, 1 + bench.trials):  # The first warms this process up.
+            ledger, began = bench.fresh("overhead"), time.monotonic()
+            trials = sweep(override(settings, {"tune.trials": count}), data, ledger.url).trials
+            seconds.append(time.monotonic() - began)
+        prepared, loops = prepare(list_shards(data), settings.data), []
+        for trial in trials:
+            began = time.monotonic()
+            for _ in Trainer(override(settings, trial.changes).recipe, prepared.schema, prepared.source()).run():
+                pass
+            loops.append(time.monotonic() - began)
+    return {
+        "bare_loop_seconds": round(fmean(loops[1:]), 2),
+        "overhead_per_trial_seconds": round((seconds[2] - seconds[1]) / bench.trials - fmean(loops[1:]), 2),
+        "sweep_of_one_trial_seconds": round(seconds[1], 2),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help="of attributes, overhead, pixels and usual; all by default")
+    parser.add_argument("--work", type=Path, default=Path("runs/benchmarks/sweeps"), help="for data and sweeps")
+    parser.add_argument("--again", action="store_true", help="measure these cases even if they are saved")
+    parser.add_argument("--smoke", action="store_true", help="check the script at a tiny size, and save nothing")
+    arguments = parser.parse_args()
+    confine()
+    bench, record = Bench(arguments.work.absolute()), Record("sweeps")
+    if arguments.smoke:
+        tiny = ("--structure.relax_steps=5", "--structure.joint_steps=5", "--structure.search_objects=500")
+        bench = Bench(bench.work / "smoke", 2, 800, 100, (*tiny, "--perception.steps=20"), tiny)
+        record.path, record.cases = bench.work / "figures.json", {}
+    cases = {
+        "attributes": lambda: attributes(bench),
+        "overhead": lambda: overhead(bench),
+        "pixels": lambda: pixels(bench),
+        "usual": lambda: usual(bench, record.measure("pixels", lambda: pixels(bench))),
+    }
+    for name in arguments.cases or cases:
+        if arguments.again:
+            record.cases.pop(name, None)
+        record.measure(name, cases[name])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,222 @@
+"""Inference, evaluation and the report, on a run whose names are as awkward as users' can be."""
+
+import base64
+import io
+import json
+import re
+import shutil
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import networkx as nx
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from lcm import load
+from lcm.errors import InputError
+from lcm.graph import Edge, Evidence, Graph
+from lcm.worlds.tabletop import Tabletop
+from pipelines import evaluate as evaluation
+from pipelines import storage
+from pipelines.data.mapping import read_batches
+from pipelines.data.prepared import prepare
+from pipelines.evaluate import evaluate, tally_models
+from pipelines.infer import infer
+from pipelines.report.graphml import to_graphml
+from pipelines.report.results import write_results
+from pipelines.report.run_page import write_report
+from pipelines.settings import Settings, override
+from pipelines.shards.listing import list_shards
+from pipelines.shards.tar import pack
+from pipelines.training.folder import RunFolder
+from pipelines.training.worker import Job, fit
+
+MARKUP, MATHS, WORD = '<script>"&', r"$\nope$ 色", "kind\x01"
+DATA = Settings().data
+
+
+def scene(generator):
+    """In half of the scenes of two objects or more, the second stands on the first."""
+    count = generator.integers(0, 4)
+    size, place = generator.uniform(0, 1, (2, count))
+    stacked = count > 1 and generator.random() < 0.5
+    if stacked:
+        place[1] = 2 + place[0] + generator.normal(0, 0.03)
+    objects = [
+        {"label": MARKUP, "attributes": {MARKUP: s, MATHS: p, WORD: generator.choice(["<b>", "plain"])}}
+        for s, p in zip(size.tolist(), place.tolist(), strict=True)
+    ]
+    relations = [{"subject": 1, "predicate": MARKUP, "object": 0}] if stacked else []
+    return {"objects": objects, "scene": {"light": generator.random()}, "relations": relations}
+
+
+def train(folder, **changes):
+    settings = override(Settings(), {"structure.relax_steps": 5, "structure.joint_steps": 5} | changes)
+    data, run = prepare(list_shards(str(folder / "data")), settings.data), RunFolder(str(folder / "run"))
+    run.claim(settings, data)
+    fit(Job(settings, data.schema, run.url), data.source())
+    write_results(run.url, load(run.url), data.shards, settings.data)
+    run.finish()
+    return folder
+
+
+def encoded(pixels):
+    Image.fromarray(pixels).save(file := io.BytesIO(), "png")
+    return file.getvalue()
+
+
+@pytest.fixture(scope="module")
+def truths():
+    generator = np.random.default_rng(0)
+    return {f"<i>{index}": scene(generator) for index in range(1500)}
+
+
+@pytest.fixture(scope="module")
+def trained(ray_session, tmp_path_factory, truths):
+    folder = tmp_path_factory.mktemp("outputs")
+    members = [
+        (f"{key}.{ending}", json.dumps({name: truth[name] for name in names}).encode())
+        for key, truth in truths.items()
+        for ending, names in (("json", ("objects", "scene")), ("truth.json", truth))
+    ]
+    storage.write(str(folder / "data/a.tar"), pack(members[:1000]))
+    storage.write(str(folder / "data/b.tar"), pack(members[1000:]))
+    edge = Edge(cause=MATHS, effect=MATHS, scope="relation", predicate=MARKUP)
+    graph = Graph(attributes=[MARKUP, MATHS, WORD], scene_attributes=["light"], edges=[edge])
+    (folder / "data/graph.json").write_text(graph.model_dump_json())
+    return train(folder)
+
+
+@pytest.fixture(scope="module")
+def pictured(ray_session, tmp_path_factory):
+    """A run from pixels, on images that are not square and are larger than the model sees them."""
+    folder, generator, members = tmp_path_factory.mktemp("pictured"), np.random.default_rng(0), []
+    for index in range(200):
+        drawn = Tabletop(0).draw(generator, "train")
+        record = json.dumps(drawn.truth).encode()
+        members += [(f"{index}.png", encoded(drawn.image[16:])), (f"{index}.mask.png", encoded(drawn.mask[16:]))]
+        members += [(f"{index}.json", record), (f"{index}.truth.json", record)]
+    storage.write(str(folder / "data/a.tar"), pack(members))
+    return train(folder, **{"perception.steps": 5, "data.image_size": 32, "structure.paradigm": "IF"})
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_infer_writes_every_scene_as_it_was_given_with_the_models_relations(trained, truths, tmp_path):
+    run, data, out = str(trained / "run"), str(trained / "data"), str(tmp_path / "out")
+    assert infer(run, data, out, DATA).scenes == len(truths)
+    rows, model = pq.read_table(out).to_pylist(), load(run)
+    assert [row["key"] for row in rows] == list(truths)
+    for row in rows:
+        truth = truths[row["key"]]
+        assert (row["objects"], row["scene"], row["mask"]) == (truth["objects"], truth["scene"], None)
+    batch = next(read_batches(list_shards(data), model.schema, DATA))
+    triples = model.infer(batch.scenes).triples
+    written = [
+        (n, r["subject"], r["object"]) for n, row in enumerate(rows[: len(batch.keys)]) for r in row["relations"]
+    ]
+    assert written == list(zip(triples.scene.tolist(), triples.subject.tolist(), triples.object.tolist(), strict=True))
+    assert len(written) > 20
+
+    with pytest.raises(InputError, match="other data"):
+        infer(run, f"{data}/a.tar", out, DATA)
+    with pytest.raises(InputError, match="not empty"):
+        infer(run, data, data, DATA)
+
+
+def test_a_failed_inference_leaves_no_table(trained, tmp_path):
+    data = shutil.copytree(trained / "data", tmp_path / "data")
+    (data / "b.tar").write_bytes((data / "b.tar").read_bytes()[:5120])
+    with pytest.raises(InputError, match=r"b\.tar"):
+        infer(str(trained / "run"), str(data), str(tmp_path / "out"), DATA)
+    assert not list((tmp_path / "out").glob("*.parquet"))
+
+
+def test_from_pixels_masks_have_the_inputs_size_on_s3_too(pictured, s3):
+    infer(str(pictured / "run"), str(pictured / "data"), f"{s3}/out", DATA)
+    filesystem, path = storage.arrow_filesystem(f"{s3}/out")
+    rows = pq.read_table(path, filesystem=filesystem).to_pylist()
+    assert len(rows) == 200
+    for row in rows:
+        mask = np.array(Image.open(io.BytesIO(row["mask"])))
+        assert mask.shape == (48, 64)
+        assert mask.max() <= len(row["objects"])
+
+
+def test_evaluate_scores_every_scene_and_a_run_its_held_out_ones(trained, truths):
+    scores = evaluate(str(trained / "run"), str(trained / "data"), DATA)
+    assert scores["scenes"] == len(truths)
+    assert scores["f1_per_scene"] > 0.9
+    assert (scores["shd"], scores["mcc"]) == (0, pytest.approx(1))
+    held_out = json.loads((trained / "run/metrics.json").read_text())
+    assert set(scores) == set(held_out) - {"format"}
+    assert 40 < held_out["scenes"] < 120
+
+
+def test_tasks_tally_what_one_process_does(pictured, monkeypatch):
+    arguments = [load(pictured / "run")], list_shards(str(pictured / "data")), DATA, "validation"
+    (here,) = tally_models(*arguments)
+    monkeypatch.setattr(evaluation, "SMALL_BYTES", 0)
+    (there,) = tally_models(*arguments)
+    assert here.scenes == there.scenes == here.fg_ari.count > 0
+    assert (here.fg_ari.value, here.mse.value) == pytest.approx((there.fg_ari.value, there.mse.value))
+
+
+def test_the_report_is_offline_and_keeps_text_as_text(trained):
+    page = Page(trained / "run/report.html")
+    assert not page.tags & {"script", "i", "link"}
+    assert MARKUP in page.text
+    assert all(source.startswith("data:image/") for source in page.sources)
+    drawings = [ElementTree.fromstring(base64.b64decode(s.partition(",")[2])) for s in page.sources if "svg" in s[:20]]
+    assert len(drawings) == 4
+    assert {MARKUP, MATHS, r"kind\x01"} <= set(drawings[0].itertext())
+    assert Image.open(trained / "run/graph.png").width > 300
+
+
+def test_the_report_is_rewritten_without_the_data_and_says_what_is_in_doubt(pictured, tmp_path):
+    run = shutil.copytree(pictured / "run", tmp_path / "run")
+    graph = load(run).graph
+    evidence = Evidence(gain=123, threshold=7.5, direction=0.25)
+    edge = Edge(
+        cause=graph.attributes[0], effect=graph.attributes[1], scope="object", oriented=False, evidence=evidence
+    )
+    (run / "graph.json").write_text(
+        graph.model_copy(update={"edges": [edge], "withheld": "<No> slots"}).model_dump_json()
+    )
+    hidden = (pictured / "data").rename(tmp_path / "hidden")
+    try:
+        write_report(str(run))
+    finally:
+        hidden.rename(pictured / "data")
+    page = Page(run / "report.html")
+    assert re.search(r"123\s+7\.5\s+0\.25\s+direction undecided", page.text)
+    assert "<No> slots" in page.text
+    assert "Reconstruction" in page.text
+    assert sum(source.startswith("data:image/png") for source in page.sources) >= 5
+
+
+def test_graphml_holds_parallel_edges_and_their_evidence():
+    edges = [
+        Edge(cause=MARKUP, effect="x", scope="object", oriented=False, evidence=Evidence(gain=9, threshold=2)),
+        Edge(cause=MARKUP, effect="x", scope="relation", predicate="r0", strength=0.5),
+        Edge(cause="x", effect=WORD, scope="scene"),
+    ]
+    graph = Graph(attributes=[MARKUP, "x", WORD], scene_attributes=["x"], edges=edges)
+    network = nx.read_graphml(io.BytesIO(to_graphml(graph)))
+    first, second = network[MARKUP]["x"].values()
+    assert (first["oriented"], first["gain"], second["predicate"], second["strength"]) == (False, 9, "r0", 0.5)
+    assert network.has_edge("scene:x", r"kind\x01")
