@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import s3fs
 from botocore import exceptions
-from fsspec.asyn import sync
+from fsspec.asyn import sync, sync_wrapper
 from s3fs.core import S3_RETRYABLE_ERRORS
 
 from lcm.errors import InputError
@@ -47,6 +47,10 @@ class PatientS3(s3fs.S3FileSystem):
 
     async def _mkdir(self, path: str, *_: Any, **__: Any) -> None:
         """S3 has no folders, and s3fs would create the bucket."""
+
+    # s3fs binds these two to its own coroutines, not to the overriding ones.
+    call_s3 = sync_wrapper(_call_s3)
+    mkdir = sync_wrapper(_mkdir)
 
     def fetch(self, path: str, **conditions: str) -> tuple[bytes, str]:
         """An object's bytes and their ETag, from one request."""

@@ -187,18 +187,20 @@ def read_versioned(url: str) -> Versioned | None:
 
 def swap(url: str, data: bytes, version: str) -> bool:
     """Write only if the file is still at `version`. Of several callers with new contents, one alone gets True."""
+
+    def unchanged() -> bool:
+        return (current := read_versioned(url)) is not None and current.version == version
+
     with _opened(url) as (_, path):
+        if not unchanged():  # MinIO ignores the condition if the file is gone.
+            return False
         if not is_local(url):
             return _conditional(url).put_if(path, data, IfMatch=version)
-        if not os.path.exists(path):
-            return False
         with open(Path(path).with_name(f".{name(path)}.lock{_STAGING}"), "wb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            current = read_versioned(path)
-            if current is None or current.version != version:
-                return False
-            write(path, data)
-            return True
+            if won := unchanged():
+                write(path, data)
+            return won
 
 
 def remove(url: str) -> None:

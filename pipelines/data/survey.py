@@ -42,7 +42,7 @@ class Names:
             if len(self.words[name]) > self._limits.max_words:
                 raise InputError(
                     f"{shard}: {name!r} has more different words than data.max_words = {self._limits.max_words}, "
-                    f"such as {column.words[0]!r:.40}; numbers must be written without quotes"
+                    f"such as {column.words[0]!r:.40}; write numbers without quotes, and leave out ids"
                 )
         if len(self.words) > self._limits.max_attributes:
             raise InputError(f"{shard}: more attribute names than data.max_attributes = {self._limits.max_attributes}")

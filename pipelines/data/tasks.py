@@ -46,6 +46,7 @@ def run_tasks(
                 yield _pack(number, value)
 
     nested = ray.get_runtime_context().get_task_id() is not None or ray.get_runtime_context().get_actor_id() is not None
+    limit = most_tasks or (cores() if embedded() or nested else None)
     dataset = ray.data.from_arrow([pa.table({"id": [number]}) for number in range(len(items))])
     context = dataset.context
     context.enable_progress_bars = context.print_on_execution_start = False
@@ -59,7 +60,7 @@ def run_tasks(
         task,
         batch_size=None,
         batch_format="pyarrow",
-        compute=ray.data.TaskPoolStrategy(size=most_tasks or (cores() if embedded() or nested else None)),
+        compute=ray.data.TaskPoolStrategy(size=limit and min(limit, len(items))),
         num_cpus=0 if nested else 1,
         num_gpus=num_gpus,
     )

@@ -1,26 +1,20 @@
 """From what the user typed to a fixed list of shards."""
 
-import glob
 import hashlib
-import re
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from typing import NamedTuple
 
-from braceexpand import UnbalancedBracesError, braceexpand
-from fsspec.utils import glob_translate
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from lcm.errors import InputError
 from lcm.graph import Graph
 from pipelines import storage
+from pipelines.shards.finding import find_files
 from pipelines.shards.manifest import UNFINISHED, read_manifest
 from pipelines.shards.problems import Damage
 from pipelines.shards.tar import BLOCK, GZIP_MAGIC, Archive, CutShort
-
-MOST_SHARDS = 1_000_000
 
 _ENDINGS = (".tar", ".tar.gz", ".tgz")
 _THREADS = 16
@@ -62,7 +56,18 @@ def settled_shards(pattern: str) -> Settled:
     )
 
 
-def fingerprint(shards: Sequence[Shard]) -> str:
+def missing_shards(shards: Sequence[Shard]) -> list[str]:
+    """Those that a manifest beside these lists and that are gone, by intent or from a copy that stopped."""
+    missing = []
+    for folder in sorted({storage.parent(shard.url) for shard in shards}):
+        if manifest := read_manifest(folder):
+            missing += [
+                storage.join(folder, name) for name in sorted(manifest.shards.keys() - storage.children(folder))
+            ]
+    return missing
+
+
+def fingerprint(shards: Sequence[Shard | storage.File]) -> str:
     """A digest of the shards' names and contents, which a new time or folder does not change."""
     with ThreadPoolExecutor(_THREADS) as pool:
         return hashlib.sha256("\n".join(sorted(pool.map(_digest, shards))).encode()).hexdigest()[:32]
@@ -83,11 +88,8 @@ def true_graph(shards: Sequence[Shard]) -> Graph | None:
 
 def _list(pattern: str) -> tuple[tuple[Shard, ...], set[str]]:
     """The shards, and the folders that are unfinished."""
-    pattern = storage.absolute(pattern)
-    storage.probe(_fixed_folder(pattern))
-    patterns = [pattern] if storage.exists(pattern) else _expand_braces(pattern)
+    files = find_files(pattern, _is_shard)
     with ThreadPoolExecutor(_THREADS) as pool:
-        files = sorted({file for found in pool.map(_match, patterns) for file in found})
         folders = sorted({storage.parent(file.url) for file in files})
         marked = list(pool.map(lambda folder: storage.exists(storage.join(folder, UNFINISHED)), folders))
         manifests = dict(zip(folders, pool.map(read_manifest, folders), strict=True))
@@ -101,39 +103,8 @@ def _list(pattern: str) -> tuple[tuple[Shard, ...], set[str]]:
     return tuple(shards), {folder for folder, mark in zip(folders, marked, strict=True) if mark}
 
 
-def _expand_braces(pattern: str) -> list[str]:
-    try:
-        patterns = list(islice(braceexpand(pattern, escape=False), MOST_SHARDS + 1))
-    except UnbalancedBracesError:
-        raise InputError(f"{pattern}: a brace is not closed") from None
-    if len(patterns) > MOST_SHARDS:
-        raise InputError(f"{pattern}: this names more than {MOST_SHARDS:,} shards")
-    if len(patterns) > _THREADS:
-        _match(patterns[0])  # A mistyped pattern fails here, before its other names are tried.
-    return patterns
-
-
-def _match(pattern: str) -> list[storage.File]:
-    if file := storage.stat(pattern):
-        return [file]
-    if storage.exists(pattern):
-        return [file for file in storage.walk(pattern) if _is_shard(file.url.removeprefix(pattern))]
-    if not glob.has_magic(pattern):
-        raise InputError(f"{pattern}: no such file or folder")
-    folder = _fixed_folder(pattern)
-    rest = pattern.removeprefix(folder).lstrip("/")
-    matches = re.compile(f"{glob_translate(rest)}|{glob_translate(f'{rest}/**')}").match
-    below = ((file, file.url.removeprefix(folder).lstrip("/")) for file in storage.walk(folder))
-    return [file for file, name in below if matches(name) and _is_shard(f"/{name}")]
-
-
-def _fixed_folder(pattern: str) -> str:
-    fixed = re.split(r"[{*?[]", pattern)[0]
-    return pattern if fixed == pattern else fixed.rpartition("/")[0] or "/"
-
-
-def _is_shard(path: str) -> bool:
-    return path.lower().endswith((*_ENDINGS, f"/{UNFINISHED}")) and "/." not in path and "/__MACOSX/" not in path
+def _is_shard(name: str) -> bool:
+    return name.endswith(_ENDINGS) or name == UNFINISHED
 
 
 def _is_whole(shard: Shard) -> bool:
@@ -151,7 +122,7 @@ def _is_whole(shard: Shard) -> bool:
     return now is not None and (now.size, now.stamp) == (shard.size, shard.stamp)
 
 
-def _digest(shard: Shard) -> str:
+def _digest(shard: Shard | storage.File) -> str:
     """An ETag follows the contents. A local file has only a time, so its bytes are read."""
     if not storage.is_local(shard.url):
         return f"{storage.name(shard.url)!a} {shard.size} {shard.stamp}"

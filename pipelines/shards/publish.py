@@ -13,6 +13,8 @@ from pipelines.resources import cores
 from pipelines.shards.manifest import MANIFEST, UNFINISHED, Contents, Manifest, read_manifest
 from pipelines.shards.tar import pack
 
+_NUMPY = orjson.OPT_SERIALIZE_NUMPY
+
 Progress = Callable[[int, int], None]
 """Told how much is done, and of what total; 0 if that is unknown."""
 
@@ -25,6 +27,8 @@ class Sample(NamedTuple):
     image: bytes | None = None
     ending: str = "png"
     mask: bytes | None = None
+    record: dict[str, Any] | None = None
+    """What training may see, if that is less than the truth."""
 
 
 Job = Callable[[], Iterable[Sample]]
@@ -129,13 +133,11 @@ def _write_shard(url: str, job: Job, first: int, annotate: float) -> Contents | 
 
 def _members(sample: Sample, annotated: bool) -> list[tuple[str, bytes | None]]:
     """Training may see every label, and the attributes of scenes that are annotated or have no image."""
-    if sample.truth is None:
-        return [(sample.ending, sample.image)]
-    shown = {name: value for name, value in sample.truth.items() if name in ("objects", "scene")}
-    if sample.image and not annotated:
-        labels = [{"label": item["label"]} if "label" in item else {} for item in shown["objects"]]
-        shown = {"objects": labels}
-    record, truth = (orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY) for content in (shown, sample.truth))
+    known = sample.truth if sample.record is None else sample.record
+    shown = {name: value for name, value in (known or {}).items() if name in ("objects", "scene")}
+    if shown and sample.image and not annotated:
+        shown = {"objects": [{"label": item["label"]} if "label" in item else {} for item in shown["objects"]]}
+    record, truth = (orjson.dumps(part, option=_NUMPY) if part else None for part in (shown, sample.truth))
     return [(sample.ending, sample.image), ("json", record), ("truth.json", truth), ("mask.png", sample.mask)]
 
 

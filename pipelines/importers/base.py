@@ -1,0 +1,101 @@
+"""What every importer takes and gives."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from lcm.errors import InputError
+from pipelines import storage
+from pipelines.shards.limits import Limits
+from pipelines.shards.problems import Damage
+from pipelines.shards.publish import Job, Sample
+from pipelines.shards.records import flatten, parse_json, word
+
+T = TypeVar("T")
+
+LIMITS = Limits()
+MOST_ANNOTATION_BYTES = 2**31
+"""Of one table or JSON file, which is read whole."""
+
+_SHARD_SCENES, _SHARD_BYTES = 2500, 2**26
+
+
+@dataclass(frozen=True)
+class Options:
+    label: str | None = None
+    scene: str | None = None
+    images: str | None = None
+    decimal: str | None = None
+
+
+class Conversion(NamedTuple):
+    files: Sequence[storage.File]
+    """All that is read."""
+    jobs: Iterable[tuple[int, Job]]
+    scenes: int = 0
+
+
+def jobs_of(
+    items: Iterable[T], make: Callable[[list[T]], Iterable[Sample]], weight: Callable[[T], int]
+) -> Iterator[tuple[int, Job]]:
+    """Cut scenes into shards by their number and their bytes, so that the cluster has no say."""
+    group: list[T] = []
+    total = 0
+    for item in items:
+        group.append(item)
+        total += weight(item)
+        if len(group) == _SHARD_SCENES or total >= _SHARD_BYTES:
+            yield len(group), partial(make, group)
+            group, total = [], 0
+    if group:
+        yield len(group), partial(make, group)
+
+
+def make_object(fields: dict[str, Any], label: str | None) -> dict[str, Any]:
+    """The field `label` is the label, and every other an attribute."""
+    attributes = flatten({name: value for name, value in fields.items() if name != label}, LIMITS.max_attributes)
+    text = word(fields.get(label)) if label else None
+    return ({} if text is None else {"label": text}) | {"attributes": attributes}
+
+
+def make_key(name: str) -> str:
+    """A name as a key. What a tar or a WebDataset reader would take for structure is escaped as in a URL."""
+    name = unicodedata.normalize("NFC", name)
+    return re.sub(r"[%.\\\x00-\x1f\udc80-\udcff]|^/|/$|/(?=/)|_(?=_MACOSX)", lambda m: f"%{ord(m[0]) & 255:02X}", name)
+
+
+def choose_field(wanted: str, fields: Iterable[str], flag: str, where: str) -> str:
+    """The field that the user means, in whatever letter case."""
+    names = sorted(fields)
+    matches = [wanted] if wanted in names else [name for name in names if name.casefold() == wanted.casefold()]
+    if len(matches) != 1:
+        raise InputError(f"{where}: {flag} {wanted!r} is not one of {', '.join(names):.300}")
+    return matches[0]
+
+
+def read_whole(file: storage.File) -> bytes:
+    if file.size > MOST_ANNOTATION_BYTES:
+        raise InputError(f"{file.url}: over {MOST_ANNOTATION_BYTES >> 30} GB; split it, and import each part")
+    return storage.read(file.url)
+
+
+def read_json(file: storage.File) -> Any:
+    with blaming(file.url):
+        return parse_json(read_whole(file))
+
+
+@contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Say where the input is damaged, or is not shaped as its format demands."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{where}: {error} is missing") from None
+    except Damage as error:
+        raise InputError(f"{where}: {error}") from None
+    except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+        raise InputError(f"{where}: not laid out as this format is ({error})") from None

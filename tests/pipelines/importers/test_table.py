@@ -1,0 +1,118 @@
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from lcm.errors import InputError
+from pipelines.importers import table
+from pipelines.importers.base import Options
+
+CLEAN = "scene,label,x,size,tone\n1,cube,0.5,1200.25,red\n2,cube,1.125,4,red\n1,café,-0.25,,blue\n"
+SCENES = {
+    "1": {
+        "objects": [
+            {"label": "cube", "attributes": {"x": 0.5, "size": 1200.25, "tone": "red"}},
+            {"label": "café", "attributes": {"x": -0.25, "size": None, "tone": "blue"}},
+        ]
+    },
+    "2": {"objects": [{"label": "cube", "attributes": {"x": 1.125, "size": 4, "tone": "red"}}]},
+}
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def scenes(content, **options):
+        path = tmp_path / "table.csv"
+        if isinstance(content, pa.Table):
+            pyarrow.parquet.write_table(content, path)
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return {s.key: s.truth for _, job in table.convert(str(path), Options(**options)).jobs for s in job()}
+
+    return scenes
+
+
+SAVED = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": GERMAN,
+    "thousands points": GERMAN.replace("1200", "1.200"),
+    "thousands commas": CLEAN.replace("1200.25", '"1,200.25"'),
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "title": "Objects, by scene\n\n" + CLEAN,
+    "padded title": "Export;2024;;;\n;;;;\n" + GERMAN,
+    "sep line": "sep=;\n" + GERMAN,
+    "empty rows": CLEAN.replace("\n", "\n,,,,\n  \n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "letter case": CLEAN.replace("scene,label", "Scene ID,LABEL").replace("2,cube", "2.0,Cube"),
+    "missing as a word": CLEAN.replace(",,", ",N/A,"),
+    "typography": CLEAN.replace("-", "−").replace("é", "e\u0301"),
+    "row numbers": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_as_people_save_it_gives_the_clean_scenes(read, form):
+    assert read(SAVED[form]) == SCENES
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("x;y\n1,234;2\n", r"line 2, column 'x': '1,234' .* --decimal"),
+        ("x;y\n1.234;2\n", r"line 2, column 'x': '1\.234' .* --decimal"),
+        (CLEAN.replace("1.125", "about 1"), r"line 3, column 'x': 'about 1' is not a plain number"),
+        (CLEAN.replace("1.125", "inf"), "line 3, column 'x'"),
+        (CLEAN.replace("1.125", "1e999"), "too large"),
+        ("x,y\n3 kg,1\n4 kg,2\n", "line 2, column 'x'"),
+        (CLEAN.replace("tone\n", "tone\n0,,m,m,\n"), "line 2, column 'size'"),
+        (CLEAN.replace("0.5", "0,5"), "line 2 has 6 cells"),
+        (CLEAN[:-8], "line 4 has 3 cells"),
+        (CLEAN + "Total,,1.375,1204.25,\n", "line 5 is a row of totals"),
+        (CLEAN.replace("2,cube", ",cube"), "line 3 names no scene"),
+        (CLEAN.replace("size", "x"), "two columns are named 'x'"),
+        (CLEAN.replace(",x,", ",,"), "every column a name"),
+        (CLEAN.replace("café", '"café'), "quote"),
+        (CLEAN.partition("\n")[2], "every column a name"),
+        (CLEAN.partition("\n")[0], "no rows"),
+        (CLEAN.encode("utf-16"), "save it as CSV UTF-8"),
+        ("", "empty"),
+        ("scene,x\n" + "1,2\n" * 256, "has 256 rows"),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_a_doubtful_table_names_the_cause(read, content, cause):
+    with pytest.raises(InputError, match=rf"table\.csv: .*{cause}"):
+        read(content)
+
+
+def test_options_settle_what_the_table_does_not(read):
+    found = read("shot;kind;x\na.b;7;1,234\n", scene="Shot", label="kind", decimal=",")
+    assert found == {"a%2Eb": {"objects": [{"label": "7", "attributes": {"x": 1.234}}]}}
+    with pytest.raises(InputError, match="--label 'type' is not one of kind, shot, x"):
+        read("shot;kind;x\na;7;1\n", label="type")
+
+
+def test_without_a_scene_column_each_row_is_a_scene(read):
+    assert [scene["objects"] for scene in read("x\n1\n2.5\n").values()] == [
+        [{"attributes": {"x": x}}] for x in (1, 2.5)
+    ]
+
+
+def test_parquet_gives_the_same_scenes(read):
+    columns = {
+        "scene": [1, 2, 1],
+        "label": pa.array(["cube", "cube", "café"]).dictionary_encode(),
+        "x": pa.array([0.5, 1.125, -0.25], pa.float32()),
+        "size": [1200.25, 4, float("nan")],
+        "tone": ["red", "red", "blue"],
+    }
+    assert read(pa.table(columns)) == SCENES
+
+
+def test_a_column_that_never_differs_within_a_scene_belongs_to_the_scene(read):
+    rows = [f"{n // 2},{n // 2 / 4},{n},{int(n < 2)},9" for n in range(100)]
+    scene = read("\n".join(["scene,light,x,rare,constant", *rows]))["3"]
+    assert scene["scene"] == {"light": 0.75}
+    assert scene["objects"][1] == {"attributes": {"x": 7, "rare": 0, "constant": 9}}
