@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -102,6 +103,7 @@ def _embed(verbose: bool) -> Iterator[None]:
             ray.init(
                 "local",
                 num_cpus=machine_cores() + SPARE_CPUS,
+                num_gpus=0 if version("torch").endswith("+cpu") else None,
                 labels={CORES_LABEL: str(machine_cores())},
                 include_dashboard=False,
                 log_to_driver=verbose,

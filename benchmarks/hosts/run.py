@@ -74,7 +74,7 @@ def launcher_config() -> dict[str, Any]:
 def train(launcher: Host, way: str) -> dict[str, Any]:
     run, began = f"{BUCKET}/{way.replace(' ', '-')}/run", time.monotonic()
     log = launcher.run(f"{WAYS[way]} train --data {BUCKET}/scenes --out {run} --workers 2 --run.min_workers 2")
-    hosts = re.findall(r"workers +2 on ([\d., ]+)", log)[-1].split(", ")
+    hosts = re.findall(r"workers +2 on ([\d., ]+) \(", log)[-1].split(", ")
     assert len(hosts) == 2, log
     wrong = distance(run, f"{BUCKET}/scenes")
     return {

@@ -66,4 +66,5 @@ def _join(backend: str, store: str, rank: int, size: int) -> None:
     for name, entries in psutil.net_if_addrs().items():
         if any(entry.address == address for entry in entries):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+    backend = backend if torch.cuda.is_available() else "gloo"
     torch.distributed.init_process_group(backend, store, timeout=_PATIENCE, rank=rank, world_size=size)

@@ -167,12 +167,16 @@ def _work(job: Job, data: "Prepared", plan: Plan, board: ActorHandle, body: Body
     context = get_context()
     rank, size, device = context.get_world_rank(), context.get_world_size(), get_device()
     torch.set_num_threads(plan.threads)
-    if device.type == "cuda":
+    if device.type == "cuda" and torch.cuda.is_available():
         torch.cuda.set_device(device)
+    elif job.settings.run.device == "gpu":
+        raise InputError("run.device = gpu, but the torch that is installed on the workers cannot use one")
+    else:
+        device = torch.device("cpu")
     report = Poster(board) if rank == 0 else unwatched
     try:
         team = ProcessGroup(device) if size > 1 else Solo()
-        report(Status("workers", detail=_whereabouts(team)))
+        report(Status("workers", detail=f"{_whereabouts(team)} ({device.type})"))
         return body(job, data.source(rank, size), team, device, report)
     except RuntimeError as error:
         # A worker's peers notice that it is gone before Ray does, and gloo tells them with a plain RuntimeError.

@@ -23,7 +23,7 @@ from pipelines.settings import Settings, override  # noqa: E402
 from pipelines.shards.listing import list_shards  # noqa: E402
 from pipelines.training.job import Job  # noqa: E402
 from pipelines.training.launch import launch  # noqa: E402
-from pipelines.training.placement import Plan, plan  # noqa: E402
+from pipelines.training.placement import plan  # noqa: E402
 from tune import sweep  # noqa: E402
 
 NODES = {"head": (0, 0), "data": (2, 0), "gpu-1": (2, 1), "gpu-2": (2, 1)}
@@ -41,8 +41,7 @@ def main(folder):
     settings = override(Settings(), {"tune.trials": 2, "tune.early_stopping": False})
     data, placement = prepare(list_shards(f"{folder}/scenes"), settings.data), plan(settings.run)
     found = {"backend": placement.backend}
-    with patch.object(Plan, "backend", "gloo"):
-        launch(Job(settings, data.schema, folder), data, placement, body=lambda *_: note("workers"))
+    launch(Job(settings, data.schema, folder), data, placement, body=lambda *_: note("workers"))
     with patch.object(sweep, "run_trial", trial), patch.object(sweep, "ranked"), patch.object(sweep, "write_results"):
         sweep.sweep(settings, f"{folder}/scenes", f"{folder}/sweep")
     print(json.dumps(found | {kind: storage.children(f"{folder}/{kind}") for kind in ("workers", "trials")}))
