@@ -91,7 +91,7 @@ def _leg(job: Job, shared: Shared) -> Assessment:
 
         return launch(job, shared.data, plan, body=body)
     torch.set_num_threads(plan.threads)
-    return body(job, shared.data.source(), device="cuda" if plan.gpus else "cpu")
+    return body(job, shared.data.source(), device="cuda" if plan.gpus and torch.cuda.is_available() else "cpu")
 
 
 def _finite(value: float) -> float:

@@ -71,7 +71,7 @@ def draw_curves(rows: Sequence[Mapping[str, Any]]) -> Figure | None:
             points = points[:: math.ceil(len(points) / POINTS)]
             axes.plot(*points.T, color=colours[stage], linewidth=1.2, marker="." if len(points) < 4 else "")
         values = [row[term] for row in logged]
-        if values and 0 < 100 * min(values) < max(values):
+        if values and max(values) / 1e8 < 100 * min(values) < max(values):
             axes.set_yscale("log")
             axes.minorticks_off()
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

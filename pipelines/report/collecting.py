@@ -1,22 +1,21 @@
 """Choosing and picturing the held-out scenes that a report shows."""
 
-import base64
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import imagecodecs
 import numpy as np
 from matplotlib.colors import to_rgb
 from numpy.typing import NDArray
 
 from lcm.inference import Inference
-from lcm.metrics.masks import resize_masks
+from lcm.metrics.masks import match_objects, overlaps, resize_masks
 from lcm.model import Model
 from lcm.schema import Attribute
 from pipelines.data.mapping import Batch
 from pipelines.report.exhibits import Arrow, Exhibit, Jacobian, Node, SceneGraph
-from pipelines.report.figures import PALETTE
+from pipelines.report.figures import PALETTE, encode_picture
 
 SCENES = 8
 JACOBIAN_SIDE = 40
@@ -35,10 +34,16 @@ def _exhibit(model: Model, batch: Batch, inference: Inference, scene: int) -> Ex
     objects, triples, found = inference.objects, inference.triples, model.found
     count = max(0, int(objects.count[scene]))
     mask = None if inference.masks is None else inference.masks[scene].numpy()
-    labels = [found.labels[label] if label >= 0 else "" for label in objects.labels[scene, :count].tolist()]
+    labels, values = objects.labels[scene].tolist(), objects.values[scene].tolist()
     nodes = [
-        Node(label=label, x=x, y=y, attributes=_named(values, found.attributes))
-        for label, (x, y), values in zip(labels, _places(count, mask), objects.values[scene].tolist(), strict=False)
+        Node(
+            number=slot,
+            label=found.labels[labels[slot]] if labels[slot] >= 0 else "",
+            x=x,
+            y=y,
+            attributes=_named(values[slot], found.attributes),
+        )
+        for slot, (x, y) in enumerate(_places(count, mask))
     ]
     arrows = [
         Arrow(
@@ -51,25 +56,36 @@ def _exhibit(model: Model, batch: Batch, inference: Inference, scene: int) -> Ex
     ]
     exhibit = Exhibit(key=batch.keys[scene], found=SceneGraph(nodes=nodes, arrows=arrows))
     truth = batch.truth[scene] if batch.truth else None
-    true_mask = None
+    true_mask, numbers = None, None
     if mask is not None and batch.scenes.images is not None and inference.reconstruction is not None:
         exhibit.aspect = mask.shape[0] / mask.shape[1]
-        exhibit.image = _png(batch.scenes.images[scene].numpy())
-        exhibit.reconstruction = _png((inference.reconstruction[scene].float().clamp(0, 1) * 255).round().numpy())
-        exhibit.mask = _png(_coloured(mask))
+        exhibit.image = encode_picture(batch.scenes.images[scene].numpy())
+        exhibit.reconstruction = encode_picture(inference.reconstruction[scene].float().numpy())
+        exhibit.mask = encode_picture(_coloured(mask))
         if truth is not None and truth.mask is not None:
             true_mask = resize_masks(truth.mask, *mask.shape)
-            exhibit.true_mask = _png(_coloured(true_mask))
+            listed = len((truth.record or {}).get("objects") or ())
+            numbers = _numbers(true_mask, mask, max(listed, int(true_mask.max())), count)
+            exhibit.true_mask = encode_picture(_coloured(np.array([-1, *numbers])[true_mask] + 1))
     if truth is not None and truth.record is not None and "relations" in truth.record:
-        exhibit.true = _true_graph(truth.record, true_mask)
+        exhibit.true = _true_graph(truth.record, true_mask, numbers)
     return exhibit
 
 
-def _true_graph(record: Mapping[str, Any], mask: NDArray | None) -> SceneGraph:
+def _numbers(true_mask: NDArray, mask: NDArray, true: int, found: int) -> list[int]:
+    """For each true object, the number of its match, or else one that no found object has."""
+    matches = {index: slot for slot, index in match_objects(overlaps(true_mask[None], mask[None])[0]).items()}
+    spare = itertools.count(found)
+    return [matches[index] if index in matches else next(spare) for index in range(true)]
+
+
+def _true_graph(record: Mapping[str, Any], mask: NDArray | None, numbers: Sequence[int] | None) -> SceneGraph:
     objects = record.get("objects") or ()
-    places = _places(len(objects), mask)
     return SceneGraph(
-        nodes=[Node(label=item.get("label") or "", x=x, y=y) for item, (x, y) in zip(objects, places, strict=True)],
+        nodes=[
+            Node(number=numbers[index] if numbers else index, label=objects[index].get("label") or "", x=x, y=y)
+            for index, (x, y) in enumerate(_places(len(objects), mask))
+        ],
         arrows=[
             Arrow(subject=item["subject"], predicate=str(item.get("predicate") or ""), object=item["object"])
             for item in record["relations"]
@@ -97,12 +113,8 @@ def _places(count: int, mask: NDArray | None) -> Iterable[tuple[float, float]]:
 
 
 def _coloured(mask: NDArray) -> NDArray:
-    colours = 255 * np.array([to_rgb(colour) for colour in PALETTE])
-    return np.where(mask[..., None] > 0, colours[(mask.astype(int) - 1) % len(colours)], 244)
-
-
-def _png(pixels: NDArray) -> str:
-    return base64.b64encode(imagecodecs.png_encode(np.ascontiguousarray(pixels, np.uint8))).decode()
+    colours = np.array([to_rgb(colour) for colour in PALETTE])
+    return np.where(mask[..., None] > 0, colours[(mask.astype(int) - 1) % len(colours)], 0.957)
 
 
 def _jacobian(model: Model, inference: Inference, scene: int, exhibit: Exhibit) -> Jacobian | None:

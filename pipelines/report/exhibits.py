@@ -10,6 +10,8 @@ EXHIBITS = "exhibits.json"
 
 
 class Node(BaseModel):
+    number: int
+    """A true object takes the number of the found object that it matches."""
     label: str
     x: float
     """Across the picture, from 0 to 1."""
@@ -53,10 +55,27 @@ class Jacobian(BaseModel):
     entries: list[list[float]]
 
 
+class Picture(BaseModel):
+    caption: str
+    png: str
+
+
+class Strip(BaseModel):
+    title: str
+    pictures: list[Picture]
+
+
+class Gallery(BaseModel):
+    title: str
+    text: str
+    strips: list[Strip]
+
+
 class Exhibits(BaseModel):
     format: Literal[1] = 1
     scenes: list[Exhibit] = []
     jacobian: Jacobian | None = None
+    galleries: list[Gallery] = []
     true_graph: Graph | None = None
     in_true_names: Graph | None = None
     """The model's graph, with each attribute named after the true one that it matches."""

@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import imagecodecs
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 INK, MUTED, RULE, WRONG = "#1f2733", "#687385", "#d9dee6", "#d1382f"
 PALETTE = ("#3b75c4", "#e8913a", "#3a9e6f", "#9467bd", "#d4629c", "#27a5b8", "#b59a1d", "#8c6450", "#7d8ba1", "#83b838")
@@ -49,6 +52,12 @@ def short(text: str, length: int = 20) -> str:
     """The text as a label, cut in the middle if it is long."""
     text = printable(text)
     return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"
+
+
+def encode_picture(pixels: NDArray) -> str:
+    """[H, W, 3], as bytes or from 0 to 1 → a PNG file in base 64."""
+    levels = pixels if pixels.dtype == np.uint8 else (255 * pixels.clip(0, 1)).round()
+    return base64.b64encode(imagecodecs.png_encode(np.ascontiguousarray(levels, np.uint8))).decode()
 
 
 def png(figure: Figure) -> bytes:

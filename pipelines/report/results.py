@@ -13,6 +13,7 @@ from pipelines.evaluate import tally_models
 from pipelines.report import figures
 from pipelines.report.collecting import collect
 from pipelines.report.exhibits import EXHIBITS, Exhibits
+from pipelines.report.galleries import galleries
 from pipelines.report.graph_figure import draw_graph
 from pipelines.report.graphml import to_graphml
 from pipelines.report.run_page import write_report
@@ -26,6 +27,7 @@ def write_results(out: str, model: Model, shards: Sequence[Shard], settings: Dat
     batches = read_batches(shards, model.schema, settings, truth=True, part="validation", batch_size=128)
     if (batch := next(batches, None)) is not None:
         exhibits.scenes, exhibits.jacobian = collect(model, batch)
+        exhibits.galleries = galleries(model, batch.scenes)
     metrics = score(tally, model.graph, exhibits.true_graph)
     write_metrics(metrics, out)
     storage.write(storage.join(out, EXHIBITS), exhibits.model_dump_json().encode())

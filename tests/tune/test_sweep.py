@@ -103,8 +103,11 @@ def test_a_trial_that_trails_is_stopped_and_cannot_win(finished, data, tmp_path)
 
 
 def test_a_trial_of_two_workers_gives_its_resources_back(data, finished, tmp_path):
+    earlier = set(ray.util.placement_group_table())
     result = sweep(settings(1, **{"run.workers": 2}), data, str(tmp_path / "out"))
-    assert len(RunFolder(f"{result.url}/best").record().nodes) == 2
+    assert 2 in {
+        len(group["bundles"]) for name, group in ray.util.placement_group_table().items() if name not in earlier
+    }
     assert result.trials[0].objective == pytest.approx(table(finished)[0]["objective"], abs=0.1)
     assert ray.get(ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: True).remote(), timeout=60)
 
