@@ -13,7 +13,6 @@ class Background(nn.Module):
 
     mean: Tensor
     basis: Tensor
-    fitted: Tensor
     contrast: Tensor
     """The typical colour distance between an object and the background behind it."""
 
@@ -22,7 +21,6 @@ class Background(nn.Module):
         self.stride = max(1, round((height * width / _PROBES) ** 0.5))
         self.register_buffer("mean", torch.zeros(3, height, width))
         self.register_buffer("basis", torch.zeros(RANK, 3, height, width))
-        self.register_buffer("fitted", torch.tensor(0))
         self.register_buffer("contrast", torch.tensor(0.5))
 
     def forward(self, code: Tensor) -> Tensor:
@@ -48,7 +46,6 @@ class Background(nn.Module):
             offset, basis = _basis(centred, code, _weights(residual, tolerance))
             residual = centred - offset - torch.tensordot(code, basis, 1)
         self._set_principal(mean.flatten(1) + offset, code, basis)
-        self.fitted.fill_(1)
         distance = residual.square().sum(1).sqrt()
         apart = distance[distance > 0.08 + 3 * distance.median()]
         if len(apart):

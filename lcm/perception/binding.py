@@ -16,11 +16,12 @@ _MOST_MISCOUNTED = 0.3
 def binding_failure(autoencoder: Autoencoder, images: Tensor, count: Tensor, team: Team) -> str | None:
     """`count` [S] is each scene's listed number of objects, or −1."""
     seen = autoencoder.see(images)
-    drawn, _ = autoencoder.picture(seen.percepts, seen.background, autoencoder.frame)
-    alone = distance(images, autoencoder.background(seen.background))
-    foreground = alone > 0.25 * autoencoder.background.contrast
-    found, count = seen.percepts.present.sum(1), count.to(images.device)
-    tallies = [alone[foreground], distance(images, drawn)[foreground], found, seen.trusted]
+    view = autoencoder.retina(images)
+    drawn, _ = autoencoder.picture(seen.percepts, seen.background, autoencoder.retina.frame)
+    alone = distance(view.images, view.backgrounds)
+    foreground = alone > 0.25 * autoencoder.retina.contrast
+    found, count = seen.percepts.present.sum(1), count.to(drawn.device)
+    tallies = [alone[foreground], distance(view.images, drawn)[foreground], found, seen.trusted]
     tallies += [count[count >= 0], (found - count).abs()[count >= 0]]
     sums = team.sum(torch.stack([tally.double().sum() for tally in tallies]))
     before, after, objects, trusted, listed, miscounted = sums.tolist()

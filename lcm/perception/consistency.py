@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lcm.perception.autoencoder import PIXEL, Autoencoder, Seen
+from lcm.perception.autoencoder import Autoencoder, Seen
 from lcm.perception.encoder import CELL, heat_loss, peaks, stimulus
 from lcm.perception.percepts import Percepts
+from lcm.perception.teaching import PIXEL
 from lcm.team import Team, mean
 
 _READABLE = 0.4  # The share of an object that must show for the encoder to be held to it.
@@ -22,23 +23,24 @@ def shuffle_objects(seen: Seen, identity: Tensor, seed: int, step: int, team: Te
     identities, order = team.gather(identity).sort()
     present, rows = team.gather(percepts.present.byte())[order].bool(), team.gather(torch.cat(columns, -1))[order]
     rows[present] = rows[present][np.random.default_rng([seed, step]).permutation(int(present.sum()))]
-    mine = rows[torch.searchsorted(identities, identity.contiguous())]
-    kind, numbers, boxes = mine.split([column.shape[-1] for column in columns], -1)
-    return replace(seen, percepts=Percepts.from_numbers(percepts.present, kind, numbers), boxes=boxes)
+    mine = torch.searchsorted(identities, identity.contiguous())
+    kind, numbers, boxes = rows[mine].split([column.shape[-1] for column in columns], -1)
+    return replace(seen, percepts=Percepts.from_numbers(present[mine], kind, numbers), boxes=boxes)
 
 
 def consistency_loss(autoencoder: Autoencoder, percepts: Percepts, background: Tensor, team: Team) -> Tensor:
     """The distance between `percepts` and φ(`percepts`). Its gradient reaches the encoder only."""
+    retina = autoencoder.retina
     with torch.no_grad():
-        images, layers = autoencoder.paint(percepts, background)
+        images, layers = autoencoder.paint(percepts, background, retina.frame)
         readable = percepts.present & (layers.masks.sum(2) > _READABLE * autoencoder.decoder(percepts).areas(percepts))
-        seen = stimulus(images, autoencoder.background(background), autoencoder.background.contrast)
+        seen = stimulus(images, retina.backgrounds(background, retina.frame), retina.contrast)
     heat = autoencoder.detector(seen)
 
     # Each object is read at its nearest peak or, if the detector missed it, where that peak should have been.
     _, points = peaks(heat.detach(), autoencoder.slots)
     gap, nearest = (percepts.centre[:, :, None] - points[:, None]).norm(dim=-1).min(2)
-    inside = percepts.centre.clamp_min(0).minimum(images.new_tensor(autoencoder.frame[::-1]) - 1).long()
+    inside = percepts.centre.clamp_min(0).minimum(images.new_tensor(retina.frame[::-1]) - 1).long()
     points = torch.where(gap[..., None] < 1.5 * CELL, points.take_along_dim(nearest[..., None], 1), inside)
     glimpsed = autoencoder.reader(seen, points, readable)
 

@@ -31,7 +31,8 @@ def distance(first: Tensor, second: Tensor) -> Tensor:
 def salience(images: Tensor, backgrounds: Tensor) -> Tensor:
     """[S, 3, ...] -> [S, ...]: the distance from the background, mostly forgiven where a shadow would explain it."""
     factor = ((images * backgrounds).sum(1) / (backgrounds.square().sum(1) + 1e-4)).clamp(_DARKEST_SHADOW, 1)
-    return distance(images, backgrounds * factor[:, None]).lerp(distance(images, backgrounds), _SHADOW_DISCOUNT)
+    whole = distance(images, backgrounds)
+    return whole.minimum(2.5 * distance(images, backgrounds * factor[:, None]) + _SHADOW_DISCOUNT * whole)
 
 
 def pooled(error: Tensor) -> Tensor:

@@ -73,6 +73,13 @@ class Layers:
         """f_c: [S, K, 3] -> [S, 3, P]."""
         return torch.baddbmm(self.bare * self.ground, colours.mT, self.masks * self.texture)
 
+    def owners(self) -> Tensor:
+        """[S, P] uint8: the largest mask at each pixel; 0 for the background and i + 1 for object i."""
+        largest, owner = self.bare[:, 0], torch.zeros_like(self.bare[:, 0], dtype=torch.uint8)
+        for slot, mask in enumerate(self.masks.unbind(1)):
+            largest, owner = largest.maximum(mask), owner.masked_fill_(mask > largest, slot + 1)
+        return owner
+
     @torch.no_grad()
     def best_colours(self, images: Tensor, weights: Tensor | None = None) -> Tensor:
         """[S, K, 3]: the colours with which `compose` is nearest to `images` [S, 3, P], by least squares."""
@@ -87,8 +94,8 @@ def arrange(percepts: Percepts, sprites: Sprites, backgrounds: Tensor, grid: Gri
     present = percepts.present.to(backgrounds.dtype)
     scale = percepts.radius / RADIUS
     down, across = _placement(percepts.centre, scale, grid)
-    logits = down @ ((sprites.logits + _SOLID) * present[..., None, None]) @ across.mT
-    opacity = (logits.flatten(2) - _SOLID).sigmoid()
+    logits = down @ (sprites.logits + _SOLID) @ across.mT
+    opacity = (logits.flatten(2) - _SOLID).sigmoid() * present[..., None]
     texture = (down.detach() @ sprites.texture @ across.detach().mT).flatten(2)
 
     down, across = _placement(percepts.centre + percepts.shade, _SHADE_REACH * scale, grid)
@@ -96,7 +103,7 @@ def arrange(percepts: Percepts, sprites: Sprites, backgrounds: Tensor, grid: Gri
     ground = (backgrounds * (-shading[:, None]).exp()).flatten(2)
 
     in_front = (percepts.depth.mT - percepts.depth).sigmoid() * (1 - torch.eye(present.shape[1]).to(present))
-    clear = (1.0001 - opacity).log()
+    clear = torch.rsub(opacity, 1, alpha=0.9999).log()
     shown, bare = opacity * (in_front @ clear).exp(), clear.sum(1, keepdim=True).clamp_min(-30).exp()
     share = (shown.sum(1, keepdim=True) + bare).reciprocal()
     return Layers(opacity, shown * share, bare * share, texture, ground)

@@ -9,7 +9,8 @@ from torch.nn import functional
 from lcm.perception.percepts import SHADE_CODE, Percepts, spread
 
 CELL = 2  # Pixels per cell of the heat map.
-_PEAK_WIDTH = 2.0  # Pixels.
+CANDIDATE = -1.5  # The logit above which a peak is worth reading.
+_PEAK_WIDTH = 1.5  # Pixels.
 _CHANNELS = 4
 
 
@@ -41,12 +42,21 @@ class Detector(nn.Module):
 
 
 def peaks(heat: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The highest local maxima, highest first: heights [S, count] (−inf past the last) and points [S, count, 2]."""
-    around = functional.pad(heat, (1, 1, 1, 1), value=-torch.inf)
-    around = around[:, :-2].maximum(around[:, 1:-1]).maximum(around[:, 2:])
-    around = around[..., :-2].maximum(around[..., 1:-1]).maximum(around[..., 2:])
-    heights, cells = heat.masked_fill(heat < around, -torch.inf).flatten(1).topk(min(count, heat.shape[1:].numel()))
-    return heights, torch.stack([cells % heat.shape[2], cells // heat.shape[2]], -1) * CELL + CELL // 2
+    """The highest cells in turn, none next to an earlier one: heights [S, count] and points [S, count, 2].
+
+    They need not be local maxima, so two overlapping objects under one long peak can both be read.
+    """
+    rows, columns = (torch.arange(side, device=heat.device) for side in heat.shape[1:])
+    heights, cells = [], []
+    for _ in range(count):
+        height, cell = heat.flatten(1).max(1)
+        row, column = cell[:, None] // len(columns), cell[:, None] % len(columns)
+        heat = heat.masked_fill(
+            ((rows - row).abs() < 2)[..., None] & ((columns - column).abs() < 2)[:, None], -torch.inf
+        )
+        heights.append(height)
+        cells.append(torch.cat([column, row], 1))
+    return torch.stack(heights, 1), torch.stack(cells, 1) * CELL + CELL // 2
 
 
 def heat_loss(logits: Tensor, centres: Tensor, heights: Tensor) -> Tensor:

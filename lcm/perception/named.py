@@ -28,6 +28,7 @@ class NamedReadout(nn.Module):
     An attribute that does not visibly vary within a label is constant, since its noise would only give false edges.
     """
 
+    defined: Tensor
     origins: Tensor
     axes: Tensor
     constants: Tensor  # NaN for an attribute that varies
@@ -35,9 +36,10 @@ class NamedReadout(nn.Module):
     error: Tensor
     scene_error: Tensor
 
-    def __init__(self, kinds: int, code_size: int, width: int) -> None:
+    def __init__(self, kinds: int, code_size: int) -> None:
         super().__init__()
-        self.width, self.wheel = width, ColourWheel()
+        self.wheel = ColourWheel()
+        self.register_buffer("defined", torch.tensor(0))
         self.register_buffer("origins", torch.zeros(kinds, 2 + code_size + SHADE_CODE))
         self.register_buffer("axes", torch.zeros(2 + code_size + SHADE_CODE, _LATENTS))
         self.register_buffer("constants", torch.full((len(ATTRIBUTES),), torch.nan))
@@ -47,17 +49,22 @@ class NamedReadout(nn.Module):
 
     def forward(self, seen: Seen) -> tuple[Tensor, Tensor]:
         """Attributes [S, K, D] and scene attributes [S, G]."""
-        percepts, boxes = seen.percepts, seen.boxes / self.width
+        percepts, boxes = seen.percepts, seen.boxes
         latents = (_unnamed(percepts) - percepts.kind @ self.origins) @ self.axes
         values = torch.cat([boxes[..., :2], boxes[..., 2:].amax(-1, True), self.wheel(percepts.colour), latents], -1)
         scene = seen.background[:, :_SCENE_LATENTS] * self.scene_varies
         return torch.where(self.constants.isnan(), values, self.constants), scene
 
     def fit(self, autoencoder: Autoencoder, seen: Seen, scenes: Scenes) -> None:
+        """The attributes are defined once: a graph that was learnt on them must keep its meaning."""
+        if seen.trusted.any():
+            if not self.defined:
+                self._define(autoencoder, seen)
+            self._measure_error(autoencoder, seen[: 4 * _PROBED])
+
+    def _define(self, autoencoder: Autoencoder, seen: Seen) -> None:
         """Latents are principal components, with each number weighted by its effect on the picture."""
         percepts, trusted = seen.percepts, seen.trusted
-        if not trusted.any():
-            return
         kind = percepts.kind[trusted]
         averaging = (kind / kind.sum(0).clamp_min(1)).T
         self.wheel.fit(percepts.colour[trusted])
@@ -68,18 +75,17 @@ class NamedReadout(nn.Module):
         axes = torch.linalg.eigh((centred * weights).T @ (centred * weights)).eigenvectors.flip(1)[:, :_LATENTS]
         self.axes.copy_(weights[:, None] * axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign())
 
-        self.constants.fill_(torch.nan)
-        self.scene_varies.fill_(1)
         values, scene = self(seen)
         values = values[trusted]
         spread = 1.2 * (values - kind @ (averaging @ values)).abs().quantile(0.6, dim=0)
         self.constants.copy_(torch.where(spread > values.new_tensor(_SMALLEST_SPREAD), torch.nan, values.mean(0)))
         self.scene_varies.copy_(_novelty(scene) > _SMALLEST_SCENE_SPREAD)
-        self._measure_error(autoencoder, seen[: 4 * _PROBED])
+        self.defined.fill_(1)
 
     def _measure_error(self, autoencoder: Autoencoder, seen: Seen) -> None:
         """How much the attributes change when the model reads its own drawing: a lower bound of the true error."""
-        again = autoencoder.see(autoencoder.paint(seen.percepts, seen.background)[0])
+        drawn, _ = autoencoder.picture(seen.percepts, seen.background, autoencoder.retina.size)
+        again = autoencoder.see((255 * drawn).round().byte().permute(0, 2, 3, 1))
         apart = torch.cdist(seen.percepts.centre, again.percepts.centre)
         gap, nearest = apart.masked_fill(~again.percepts.present[:, None], torch.inf).min(2)
         (values, scene), (new_values, new_scene) = self(seen), self(again)
@@ -94,12 +100,12 @@ def _unnamed(percepts: Percepts) -> Tensor:
 
 def _effects(autoencoder: Autoencoder, seen: Seen, steps: Tensor) -> Tensor:
     """How far the picture of one object moves, in the Euclidean norm, when each unnamed number moves by its step."""
-    percepts, effects = seen.percepts, []
-    before, _ = autoencoder.paint(percepts, seen.background)
+    percepts, frame, effects = seen.percepts, autoencoder.retina.frame, []
+    before, _ = autoencoder.paint(percepts, seen.background, frame)
     for step in steps.diag():
         moved = replace(percepts, shade=percepts.shade + step[:2], code=percepts.code + step[2:])
-        effects.append((autoencoder.paint(moved, seen.background)[0] - before).norm())
-    return torch.stack(effects) / (autoencoder.background.contrast * percepts.present.sum().clamp_min(1).sqrt())
+        effects.append((autoencoder.paint(moved, seen.background, frame)[0] - before).norm())
+    return torch.stack(effects) / (autoencoder.retina.contrast * percepts.present.sum().clamp_min(1).sqrt())
 
 
 def _novelty(columns: Tensor) -> Tensor:

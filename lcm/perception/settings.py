@@ -12,8 +12,8 @@ class PerceptionSettings(Section):
     """Scenes per step, over all workers."""
     learning_rate: PositiveFloat = 2e-3
     """Peak learning rate."""
-    resolution: int = Field(64, ge=16, le=256)
-    """Larger images are read at about this many pixels squared. Masks and renderings keep the full size."""
+    resolution: int | None = Field(None, ge=16, le=256)
+    """Images are read at about this many pixels squared; by default 32 to 96, as the size of the objects asks."""
     window: int = Field(32, ge=16, le=128, multiple_of=8)
     """Side of the glimpse at each object, in pixels at `resolution`. An object and its shadow should fit."""
     max_objects: int = Field(10, ge=1, le=64)
@@ -22,5 +22,5 @@ class PerceptionSettings(Section):
     """Numbers that describe an object's shape and texture beyond its label."""
     code_cost: NonNegativeFloat = 0.5
     """Price of a nat in that code, in wrongly drawn pixels. Higher makes the objects of one label more alike."""
-    smallest_object: PositiveFloat = 6.0
+    smallest_object: PositiveFloat = 3.0
     """Pixels, at `resolution`, that an object must explain to count as one."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lcm.errors import InputError
-from lcm.perception import named
+from lcm.perception import named, teaching
 from lcm.perception.anchored import AnchoredReadout
 from lcm.perception.autoencoder import Autoencoder, Seen
 from lcm.perception.binding import binding_failure
@@ -44,7 +44,7 @@ class Vision(nn.Module):
         self.readout = (
             AnchoredReadout(self.found, settings.code_size)
             if schema.supervision == "anchored"
-            else named.NamedReadout(kinds, settings.code_size, self.autoencoder.frame[1])
+            else named.NamedReadout(kinds, settings.code_size)
         )
         self.writer = Writer(self.found, settings.code_size)
 
@@ -59,25 +59,25 @@ class Vision(nn.Module):
         return self.readout.scene_error
 
     def prepare(self, source: Source, team: Team) -> None:
-        """Keep the scenes that `calibrate` needs, and fit the backgrounds unless a checkpoint has them."""
+        """Keep the scenes that `calibrate` needs, and fit backgrounds and scale unless a checkpoint has them."""
         self.survey = Survey.take(source, team, annotations=self.found.supervision == "anchored")
-        background = self.autoencoder.background
-        if not background.fitted:
-            background.fit(self._pixels(self.survey.plain))
-            _agree(background, team)
+        retina = self.autoencoder.retina
+        if not retina.fitted:
+            retina.fit(_images(self.survey.plain))
+            _agree(retina, team)
 
     def losses(self, scenes: Scenes, step: int, team: Team) -> dict[str, Tensor]:
         """Weighted terms, to be added up."""
         if self.found.supervision == "none":
             scenes = replace(scenes, count=torch.full_like(scenes.count, -1), labels=scenes.labels[:, :0])
-        return self.autoencoder.losses(scenes, self._pixels(scenes), self.seed, step, team)
+        return teaching.losses(self.autoencoder, scenes, self.seed, step, team)
 
     @torch.no_grad()
     def calibrate(self, team: Team) -> None:
         """Fit the readout and the writer to the encoder as it is now."""
         assert self.survey is not None, "call prepare() first"
-        scenes = self.survey.scenes.to(self.autoencoder.background.mean.device)
-        seen = self.autoencoder.see(self._pixels(scenes))
+        scenes = self.survey.scenes.to(self.autoencoder.retina.contrast.device)
+        seen = self.autoencoder.see(_images(scenes))
         self.readout.fit(self.autoencoder, seen, scenes)
         self.writer.fit(self._describe(seen, scenes.identity))
         _agree(self.readout, team)
@@ -85,7 +85,7 @@ class Vision(nn.Module):
 
     def perceive(self, images: Tensor) -> Reading:
         """uint8 [S, H, W, 3] -> the objects. Their identities are 0: images carry none."""
-        seen = self.autoencoder.see(self.autoencoder.pixels(images))
+        seen = self.autoencoder.see(images)
         return self._describe(seen, torch.zeros(len(images), dtype=torch.int64, device=seen.boxes.device))
 
     @torch.no_grad()
@@ -96,14 +96,14 @@ class Vision(nn.Module):
     @torch.no_grad()
     def rewrite(self, reading: Reading | None, objects: Scenes, origin: Tensor) -> Reading:
         """A reading that draws `objects`. `origin` [S, K] is the slot that each had in `reading`, or −1."""
-        return self.writer(reading, objects, origin, self.autoencoder.background.mean.dtype)
+        return self.writer(reading, objects, origin, self.autoencoder.retina.contrast.dtype)
 
     def consistency(
         self, scenes: Scenes, step: int, team: Team, recompose: Callable[[Scenes], Scenes] | None
     ) -> Tensor:
         """The CC term. `recompose` may change the attributes of the shuffled objects, but not their slots."""
         with torch.no_grad():
-            seen = shuffle_objects(self.autoencoder.see(self._pixels(scenes)), scenes.identity, self.seed, step, team)
+            seen = shuffle_objects(self.autoencoder.see(_images(scenes)), scenes.identity, self.seed, step, team)
             reading = self._describe(seen, scenes.identity)
             if recompose is not None:
                 slots = torch.arange(self.found.max_objects, device=seen.boxes.device).expand(len(scenes), -1)
@@ -113,7 +113,7 @@ class Vision(nn.Module):
     def unbound(self, scenes: Scenes, team: Team) -> str | None:
         """Why the slots cannot be taken for objects, or None if they can."""
         count = torch.full_like(scenes.count, -1) if self.found.supervision == "none" else scenes.count
-        return binding_failure(self.autoencoder, self._pixels(scenes), count, team)
+        return binding_failure(self.autoencoder, _images(scenes), count, team)
 
     def warm_start(self, old: "Vision") -> None:
         """Take the networks of `old`, with labels matched by name. Backgrounds and the readout are fitted anew."""
@@ -121,10 +121,6 @@ class Vision(nn.Module):
             new: old.found.labels.index(name) for new, name in enumerate(self.found.labels) if name in old.found.labels
         }
         self.autoencoder.inherit(old.autoencoder, rows if self.found.labels else {0: 0})
-
-    def _pixels(self, scenes: Scenes) -> Tensor:
-        assert scenes.images is not None
-        return self.autoencoder.pixels(scenes.images)
 
     def _describe(self, seen: Seen, identity: Tensor) -> Reading:
         present = seen.percepts.present
@@ -148,6 +144,11 @@ def _found(schema: Schema, settings: PerceptionSettings) -> Schema:
     if schema.supervision != "anchored":
         changes |= {"attributes": named.ATTRIBUTES, "scene_attributes": named.SCENE_ATTRIBUTES}
     return schema.model_copy(update=changes)
+
+
+def _images(scenes: Scenes) -> Tensor:
+    assert scenes.images is not None
+    return scenes.images
 
 
 def _agree(module: nn.Module, team: Team) -> None:
