@@ -106,6 +106,10 @@ class Ledger:
         record = self.sweep()
         changes = differences(record.settings, comparable_settings(settings))
         changes += ["the data has changed"] * (record.fingerprint != fingerprint)
+        if changes and not any(file.url.endswith(".safetensors") for file in storage.walk(self.url)):
+            for name in ("trials", "perception"):  # Nothing was learnt, so there is nothing to protect.
+                storage.remove(self.path(name))
+            return None
         if changes:
             raise InputError(
                 f"{self.url}: holds a sweep with other settings or data; choose another --out\n  "

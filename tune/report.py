@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from matplotlib.figure import Figure
@@ -112,7 +113,8 @@ def _slices(space: Space, trials: Sequence[TrialRecord]) -> Figure:
         for members, look in (group for group in groups if group[0]):
             values = [t.changes[name] for t in members]
             places = [figures.short(str(value)) for value in values] if dimension.range.choices else values
-            axes.scatter(places, [t.interim if t.objective is None else t.objective for t in members], 26, **look)
+            heights = np.array([t.interim if t.objective is None else t.objective for t in members])
+            axes.scatter(places, heights, 26, **look)
         low, high = axes.dataLim.intervalx
         if dimension.range.log and 0 < 30 * low < high:
             axes.set_xscale("log")

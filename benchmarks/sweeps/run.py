@@ -22,6 +22,7 @@ import psutil
 from benchmarks.record import Record
 from cluster.session import confine, connect
 from pipelines.settings import Settings, override
+from pipelines.shards.manifest import MANIFEST
 from tune.ledger import Ledger, ranked
 
 F1 = ("f1_object", "f1_scene", "f1_relation", "f1_per_scene")
@@ -40,7 +41,7 @@ class Bench:
     def data(self, world: str, seed: int = 0, *flags: str) -> str:
         """Seed 0 is swept on, and seed 1 gives the scenes that judge the pick."""
         out, scenes = self.work / "".join([world, *flags, f"-{seed}"]), self.test_scenes if seed else self.scenes
-        if not (out / "manifest.json").exists():
+        if not (out / MANIFEST).exists():
             call(
                 "cluster",
                 "generate",

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -82,12 +83,12 @@ def trial(config: dict[str, int], recipes: list[Recipe], schema: Schema, shards:
     import ray.data
     import ray.train
     import ray.tune
-    from ray.train.torch import TorchTrainer
+    from ray.train.v2.torch.torch_trainer import TorchTrainer
 
     from pipelines.training.backend import Rendezvous
 
     began = time.monotonic()
-    dataset = ray.data.read_webdataset(shards, suffixes=["png", "json"]).map(to_arrays, fn_args=(schema,))
+    dataset = ray.data.read_webdataset(shards, suffixes=["png", "json"]).map(partial(to_arrays, schema=schema))
     result = TorchTrainer(
         train_loop,
         train_loop_config={"recipe": recipes[config["trial"]], "schema": schema},
@@ -114,7 +115,7 @@ def main(data: str, sweep: str) -> None:
         ).fit()
         if results.errors:
             raise results.errors[0]
-        print(json.dumps({n: [round(r.metrics[n], 1) for r in results] for n in ("loop_seconds", "trial_seconds")}))
+        print(json.dumps(results.get_dataframe()[["loop_seconds", "trial_seconds"]].round(1).to_dict("list")))
 
 
 if __name__ == "__main__":

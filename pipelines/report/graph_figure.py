@@ -63,7 +63,8 @@ def draw_graph(graph: Graph, wrong: Collection[Edge] = (), order: Sequence[str] 
         centre = width * (index % across + 0.5) / min(across, len(relations))
         top = ring_height + panel_height * (index // across) + ROW / 2
         axes.text(centre, top, f"Relation {short(predicate)}", ha="center", va="center", color=MUTED)
-        causes, effects = {}, {}
+        causes: dict[str, Text] = {}
+        effects: dict[str, Text] = {}
         for side, x, title in ((causes, centre - 0.7, "object"), (effects, centre + 0.7, "subject")):
             axes.text(x, top + 0.7 * ROW, title, ha="center", va="center", color=MUTED, size=7.5)
             for row, name in enumerate(_involved(edges, attributes)):

@@ -49,7 +49,10 @@ def write_report(run: str) -> str:
     metrics = json.loads(storage.read(folder.path("metrics.json")))
     rows, true, verdicts = folder.curves(), exhibits.true_graph, _verdicts(graph, exhibits)
     with figures.style():
-        drawn = {"jacobian": exhibits.jacobian and draw_jacobian(exhibits.jacobian), "curves": draw_curves(rows)}
+        drawn = {
+            "jacobian": draw_jacobian(exhibits.jacobian) if exhibits.jacobian else None,
+            "curves": draw_curves(rows),
+        }
         if true is None or verdicts is None:
             drawn["found"] = draw_graph(graph)
         else:

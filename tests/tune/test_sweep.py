@@ -77,6 +77,14 @@ def test_a_sweep_is_not_continued_as_another(finished, data):
     assert {path: path.stat().st_mtime_ns for path in finished.rglob("*")} == before
 
 
+def test_a_sweep_that_learnt_nothing_does_not_block_its_folder(finished, tmp_path):
+    ledger = Ledger(str(tmp_path))
+    ledger.save(Ledger(str(finished)).sweep())
+    ledger.save(TrialRecord(trial=0, changes={}, status="failed", error="too small", bad_input=True))
+    assert ledger.check(settings(3), "other data") is None
+    assert ledger.trials() == []
+
+
 def test_an_interrupted_sweep_on_s3_resumes_to_exactly_its_trials(data, s3):
     def interrupt(status):
         if status.task == "trials" and status.done:

@@ -12,6 +12,7 @@ import pytest
 from lcm import load
 from lcm.errors import InputError
 from pipelines import storage
+from pipelines.generate import generate
 from pipelines.retraining import retrain as job
 from pipelines.retraining.decision import Decision
 from pipelines.retraining.lease import Claim
@@ -158,6 +159,16 @@ def test_a_worse_candidate_is_not_published_nor_tried_again(registry, data):
     assert (latest(registry), storage.children(f"{registry}/versions")) == (before, [before])
     assert "was rejected" in retrain(data, registry).detail
     assert retrain(data, registry, **{"retrain.force": True}).status == "published"
+
+
+def test_from_pixels_a_candidate_that_draws_worse_is_rejected(ray_session, tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "train", train_here)
+    data, registry = generate("tabletop", 300, str(tmp_path / "data"), annotate=0.5).url, tmp_path / "registry"
+    tiny = {"data.image_size": 32, "structure.paradigm": "IF", "structure.relax_steps": 0, "structure.joint_steps": 0}
+    assert retrain(data, registry, **tiny, **{"perception.steps": 30}).status == "published"
+    ruinous = {"perception.steps": 5, "perception.learning_rate": 0.3, "retrain.force": True}
+    outcome = retrain(data, registry, **tiny, **ruinous)
+    assert (outcome.status, "image error" in outcome.detail) == ("rejected", True)
 
 
 def test_a_shard_that_is_being_copied_waits_and_touching_changes_nothing(registry, data):
