@@ -1,12 +1,14 @@
 """The whole model of Definition A.6: perception (g_e, f_d, f_c), the structural model (g_z) and the graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from lcm.composing import editing, sampling
+from lcm.composing.composition import Composition
 from lcm.errors import InputError
 from lcm.graph import Graph
 from lcm.inference import Inference
@@ -83,6 +85,23 @@ class Model(nn.Module):
     def jacobian(self, objects: Scenes) -> Tensor:
         """[S, G + K·D, G + K·D]: ∂s/∂z under the asserted relations, in standardised units; scene attributes first."""
         return self.g_z.jacobian(objects, self.g_z.explain(objects).triples)
+
+    @torch.no_grad()
+    def sample(
+        self, scenes: int = 1, *, labels: Sequence[str] | None = None, order: str | None = None, seed: int = 0
+    ) -> Composition:
+        """Scenes like the data's; or of objects with the given `labels`; or to an `order` such as "cube on pyramid"."""
+        if order is None:
+            kinds = None if labels is None else [sampling.label_of(self, label) for label in labels]
+            return sampling.sample(self, scenes, seed, kinds, None)
+        if labels is not None:
+            raise InputError("give labels or an order, not both")
+        return sampling.sample(self, scenes, seed, *sampling.parse_order(self, order))
+
+    @torch.no_grad()
+    def edit(self, scene: Scenes, *changes: editing.Change, propagate: bool = True) -> Composition:
+        """The counterfactual of one scene. Without `propagate`, only what is set or added differs."""
+        return editing.edit(self, scene, changes, propagate)
 
     def stored(self) -> StoredModel:
         vision = {} if self.vision is None else dict(self.vision.state_dict())

@@ -24,8 +24,8 @@ class Choice:
 class Chooser:
     """Remembers its answers: a search over orders asks nearly the same questions many times."""
 
-    def __init__(self, court: Court, rows: Rows) -> None:
-        self.court, self.rows = court, rows
+    def __init__(self, court: Court, rows: Rows, normal: bool = False) -> None:
+        self.court, self.rows, self.normal = court, rows, normal
         self.count = court.total(rows.weight)
         self.price = court.price(self.count)
         self.width = len(court.coding.variables)
@@ -85,7 +85,7 @@ class Chooser:
     def _fit(self, target: int, columns: list[Column]) -> Fit:
         key = (target, arranged([Column(False, 0), *columns]))
         if key not in self._fits:
-            self._fits[key] = fit_equation(self.court, self.rows, *key)
+            self._fits[key] = fit_equation(self.court, self.rows, *key, normal=self.normal)
         return self._fits[key]
 
     def _columns(self, cause: int) -> list[Column]:

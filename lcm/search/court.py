@@ -17,7 +17,7 @@ from lcm.team import Team
 FOLDS = 5
 FALSE_ALARM = 0.01
 """The chance, at most about, that a search on independent data asserts any edge."""
-FAINT = 0.01
+FAINT = 0.005
 """Pairs with less posterior than this are left out when a relation's equations are fitted."""
 
 

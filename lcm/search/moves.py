@@ -11,7 +11,9 @@ from lcm.search.choosing import Chooser
 from lcm.search.court import Court, Rows
 from lcm.search.families import Order, allowed_in, replacement
 from lcm.search.seeds import Seeds
-from lcm.search.state import State, acting_on, effects, improve, inherited, is_sound
+from lcm.search.state import State, effects, improve, inherited, is_sound
+from lcm.structure.equation import Equation
+from lcm.structure.noise import gaussian_heights
 from lcm.structure.prior import SIZES, Relation, Structure
 
 MOST_RELATIONS = 8
@@ -34,9 +36,7 @@ def grow(court: Court, order: Order, state: State) -> Iterator[State]:
         for seed in seeds.ranked():
             if (pair := frozenset((seed.cause, seed.effect))) in tried:
                 continue
-            owners = acting_on(state.structure, seed.effect)
-            forest = state.structure.relations[owners[0] if owners else 0].forest if state.structure.relations else 0
-            found = attempt(court, order, state, Move((), ((forest, seeds.posterior(seed)),)), hopeful=True)
+            found = attempt(court, order, state, Move((), ((seed.forest, seeds.posterior(seed)),)), hopeful=True)
             if found:
                 tried.add(pair)
                 last = len(found.structure.relations) - 1
@@ -111,20 +111,29 @@ def better(court: Court, order: Order, state: State, move: Move | None) -> State
         return state
     gain = found.over(state, court)
     simpler = len(move.added) < len(move.removed)
-    return found if (gain.nats > 0 if simpler else gain.exceeds(court.threshold)) else state
+    return found if (gain.nats > 0 if simpler else gain.exceeds(court.price(court.objects))) else state
 
 
 def _rechosen(court: Court, order: Order, structure: Structure, index: int, probability: Tensor) -> Structure:
     """The structure with one relation's equations chosen afresh, for the attributes that no other forest acts on."""
-    relation, chooser = structure.relations[index], Chooser(court, Rows.related(court.table, probability))
+    relation, rows = structure.relations[index], Rows.related(court.table, probability)
+    # Many doubtful pairs say more than their summed weight suggests: scale to Kish's effective sample size.
+    effective = court.total(rows.weight) / max(court.total(rows.weight.square()), 1e-9)
+    # Compare under normal noise. While most pairs are unrelated, shifting them all would blur a sharp-edged density.
+    chooser = Chooser(court, replace(rows, weight=rows.weight * effective), normal=True)
     taken = {target for other in structure.relations if other.forest != relation.forest for target in effects(other)}
     offers = [
-        replacement(chooser, root.target, allowed_in(court, order, root.target), court.terms(root, False))
+        replacement(chooser, root.target, allowed_in(court, order, root.target), _as_normal(root).log_prob(court.table))
         for root in structure.roots
         if root.target not in taken
     ]
     relation = replace(relation, equations=tuple(offer[0].fit.equation for offer in offers if offer))
     return replace(structure, relations=(*structure.relations[:index], relation, *structure.relations[index + 1 :]))
+
+
+def _as_normal(equation: Equation) -> Equation:
+    heights = gaussian_heights().to(equation.log_heights)
+    return replace(equation, log_heights=heights.log().expand_as(equation.log_heights))
 
 
 def _revisions(court: Court, state: State) -> Iterator[Move | None]:

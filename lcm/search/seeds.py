@@ -18,6 +18,7 @@ NOTABLE = 4.5
 class Seed:
     cause: int
     effect: int
+    forest: int
     surprise: float
 
 
@@ -32,7 +33,13 @@ class Seeds:
         self.noise = _bins([root.quantile(root.mechanism(table), table.targets[root.target]) for root in roots])
         self.value = _bins([variables[each].rank(table.filled[each]) for each in self.effects])
         known = [~court.terms(root, False).isnan() for root in roots]
-        free = [unrelated(court, state.posterior, acting_on(state.structure, each)).weight for each in self.effects]
+        relations = state.structure.relations
+        # A new relation joins the forest that acts on its effect, or else the first, and finds subjects among its roots.
+        self.forests = [
+            relations[(*acting_on(state.structure, each), 0)[0]].forest if relations else 0 for each in self.effects
+        ]
+        members = [[index for index, each in enumerate(relations) if each.forest == forest] for forest in self.forests]
+        free = [unrelated(court, state.posterior, each).weight for each in members]
         self.free = torch.stack(free) * torch.stack(known)
         related = state.posterior.sum(0)
         self.open = (1 - related - pairs.turned(related)).clamp_min(0) * pairs.distinct
@@ -51,8 +58,8 @@ class Seeds:
         surprise = self.court.team.agree(torch.maximum(_surprise(self.counts), _surprise(coarse))).tolist()
         width, allowed = len(self.court.coding.variables), self.court.rules.allowed
         seeds = [
-            Seed(cause, effect, value)
-            for effect, row in zip(self.effects, surprise, strict=True)
+            Seed(cause, effect, forest, value)
+            for effect, forest, row in zip(self.effects, self.forests, surprise, strict=True)
             for cause, value in zip(self.effects, row, strict=True)
             if value > NOTABLE and width + cause in allowed[effect]
         ]

@@ -12,7 +12,7 @@ from lcm.search.court import Court, Gain, Rows
 from lcm.search.fitting import fit_equation
 from lcm.structure.prior import SIZES, Relation, Structure, posterior
 
-RELATION_EDGES = 5
+RELATION_EDGES = 2
 """A relation costs as much as this many edges that hold for every object."""
 
 
@@ -29,7 +29,7 @@ class State:
     def over(self, other: "State", court: Court) -> Gain:
         """The gain in likelihood over `other`, less the price of the relations and equations that this one adds."""
         gain = court.gain(self.log_likelihood - other.log_likelihood)
-        return replace(gain, nats=gain.nats - _price(court, self.structure) + _price(court, other.structure))
+        return replace(gain, nats=gain.nats - _price(court, self) + _price(court, other))
 
 
 def improve(
@@ -48,7 +48,7 @@ def improve(
     """
     active = range(len(structure.relations)) if only is None else only
     targets = {*released, *(equation.target for index in active for equation in structure.relations[index].equations)}
-    for _ in range(steps):
+    for step in range(steps):
         relations = list(structure.relations)
         for index in active:
             rows = Rows.related(court.table, probability[index])
@@ -70,7 +70,9 @@ def improve(
             for root in structure.roots
         ]
         state = State.of(court, _with_rates(court, Structure(tuple(roots), tuple(relations)), probability))
-        structure, probability = state.structure, state.posterior
+        # Where parents are uncertain EM creeps, so carry each pair's probability on the way that it was moving.
+        trend = (state.posterior / probability.clamp_min(1e-6)).clamp(0.6, 1.6) if step else 1.0
+        structure, probability = state.structure, (state.posterior * trend).clamp_max(1)
     return state
 
 
@@ -107,9 +109,19 @@ def is_sound(court: Court, structure: Structure) -> bool:
     )
 
 
-def _price(court: Court, structure: Structure) -> float:
-    parts = sum(len(each.equations) + len(inherited(court, each)) for each in structure.relations)
-    return RELATION_EDGES * court.price(court.objects) * len(structure.relations) + court.threshold * parts
+def _price(court: Court, state: State) -> float:
+    """Besides its parts, a set of relations pays for doubt over a related pair's predicate.
+
+    Two predicates that the data cannot tell apart are one, however much their mixture makes up for a slight misfit.
+    """
+    relations, chance = state.structure.relations, state.posterior
+    parts = sum(len(each.equations) + len(inherited(court, each)) for each in relations)
+    doubt = sum(
+        court.total(torch.special.entr(chance[members]).sum(0) - torch.special.entr(chance[members].sum(0)))
+        for members in state.structure.forests()
+        if len(members) > 1
+    )
+    return RELATION_EDGES * court.price(court.objects) * len(relations) + court.threshold * parts + doubt / 2
 
 
 def _with_rates(court: Court, structure: Structure, probability: Tensor) -> Structure:

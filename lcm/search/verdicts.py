@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from lcm.graph import Evidence
-from lcm.search.court import Court
+from lcm.search.court import Court, Gain
 from lcm.search.families import Families, Order, allowed_in
 from lcm.search.moves import attempt, reversal
 from lcm.search.ordering import Direction, directions
@@ -47,13 +47,21 @@ def judge(court: Court, order: Order, state: State, families: Families) -> tuple
             )
             verdicts.append(Verdict(cause, target, None, found, turn.decided, cause in court.rules.required[target]))
     for index, edges in enumerate(evidence):
-        turned = attempt(court, order, state, reversal(court, state, index))
-        lead = court.gain(state.log_likelihood - turned.log_likelihood) if turned else None
+        lead = _lead(court, order, state, index)
         decided = lead is None or lead.nats > court.threshold + 3 * lead.error
         for (cause, effect), found in edges.items():
             found = found.model_copy(update={"direction": lead.nats if lead else None})
             verdicts.append(Verdict(cause, effect, index, found, decided))
     return state, tuple(verdicts)
+
+
+def _lead(court: Court, order: Order, state: State, index: int) -> Gain | None:
+    """A relation's gain over its reverse. None if the reverse has no edge, or turns back by itself."""
+    move = reversal(court, state, index)
+    turned = attempt(court, order, state, move)
+    if turned is None or court.total(turned.posterior[-1] * (move.added[0][1] - state.posterior[index])) < 0:
+        return None
+    return court.gain(state.log_likelihood - turned.log_likelihood)
 
 
 def _test_relations(

@@ -50,6 +50,8 @@ class Variable:
     def decode(self, coded: Tensor) -> Tensor:
         if not self.discrete:
             return coded * self.scale + self.centre
+        if not self.width:  # a constant
+            return self.knots[self.mass.argmax()].expand_as(coded)
         return torch.where(coded.isnan(), torch.nan, self.knots[coded.nan_to_num().long()])
 
     def rank(self, coded: Tensor) -> Tensor:

@@ -90,6 +90,8 @@ def _solve(
     """Iterate to the fixed point. Each pass settles one more generation, and no chain is longer than the scene."""
     size = table.coding.attributes
     values = table.filled[:size]
+    if not size:
+        return values
     for _ in range(size * (int(table.count.max()) if len(table) else 0) + 1):
         updated = _apply(structure, replace(table, coded=torch.cat([values, table.coded[size:]])), links, given, step)
         if held is not None:

@@ -81,15 +81,14 @@ class StructuralModel:
         return torch.eye(matrix.shape[1]).to(matrix) - matrix
 
     @torch.no_grad()
-    def recompose(self, scenes: Scenes, salt: tuple[int, ...], noise: Tensor | None = None) -> tuple[Scenes, Triples]:
-        """The objects, each taken as free, pass through g_z under a fresh forest. `noise` [S, K, D] replaces theirs."""
+    def recompose(self, scenes: Scenes, salt: tuple[int, ...]) -> Scenes:
+        """Shuffled objects, each taken as free, keep their noise and pass through g_z under a fresh forest."""
         table = self.table(scenes)
         forests = len(self.structure.forests())
         chance = keyed_uniform(scenes.identity, salt, (scenes.labels.shape[1], forests, 2))[scenes.present]
         links = generation.draw_links(self.structure, table, chance.permute(1, 2, 0))
-        quantiles = generation.abduct(self.structure, table, links[:0]) if noise is None else noise[scenes.present].T
-        values = generation.realise(self.structure, table, links, quantiles.to(table.coded.dtype))
-        return self.with_values(scenes, values), triples_of(table, links)
+        quantiles = generation.abduct(self.structure, table, links[:0]).clamp(0.01, 0.99)
+        return self.with_values(scenes, generation.realise(self.structure, table, links, quantiles))
 
     def with_values(self, scenes: Scenes, coded: Tensor) -> Scenes:
         """The scenes with their objects' attributes decoded from `coded` [D, N]."""
@@ -100,15 +99,16 @@ class StructuralModel:
 
 
 def assert_triples(probabilities: Tensor, forests: list[list[int]]) -> Triples:
-    """From [S, K, K, R]: the pairs more likely related than not, less the weakest on any cycle."""
+    """From [S, K, K, R]: each object's likeliest parent, if likelier than none and than 1/3; less any cycle's weakest."""
     found = torch.zeros_like(probabilities, dtype=torch.bool)
     strength = probabilities.new_zeros(probabilities.shape[:3])
-    for members in forests:
+    for members in forests if probabilities.numel() else ():
         part = probabilities[..., members]
-        related = part.sum(3) * (part.sum(3) > 0.5)
-        found[..., members] = torch.zeros_like(part, dtype=torch.bool).scatter(
-            3, part.argmax(3, True), related[..., None] > 0
-        )
+        pair = part.sum(3)
+        best, parent = pair.max(2, keepdim=True)
+        asserted = best > (1 - pair.sum(2, keepdim=True)).clamp_min(1 / 3)
+        related = torch.zeros_like(pair).scatter(2, parent, best * asserted)
+        found[..., members] = found[..., members].scatter(3, part.argmax(3, keepdim=True), related[..., None] > 0)
         strength = strength.maximum(related)
     scene, subject, parent, predicate = (found & break_cycles(strength)[..., None]).nonzero(as_tuple=True)
     return Triples(scene, subject, predicate, parent, probabilities[scene, subject, parent, predicate])

@@ -30,6 +30,6 @@ def assess(model: Model, source: Source, part: Part, team: Team) -> dict[str, fl
         scores["mse"] = mean(team, errors.sum(), len(errors))
         few = first_scenes(scenes, team, RECOMPOSED_OBJECTS)
         scores["recomposition"] = model.vision.consistency(
-            few, 0, team, lambda each: model.g_z.recompose(each, (_RECOMPOSE,))[0]
+            few, 0, team, lambda each: model.g_z.recompose(each, (_RECOMPOSE,))
         )
     return {name: float(value) for name, value in scores.items()}

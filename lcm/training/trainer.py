@@ -165,10 +165,8 @@ class Trainer:
             first_scenes(self._sample, self.team, EXPLORED_OBJECTS) if whole.objects > 1.5 * EXPLORED_OBJECTS else None
         )
         inherited = earlier_relations(self.start, model.found, self._sample if few is None else few)
-        for state.position, court_now, best in search(
-            whole if few is None else court(few), whole, state.position, inherited
-        ):
-            state.step += 1
+        for position, court_now, best in search(whole if few is None else court(few), whole, state.position, inherited):
+            state.position, state.step = position, state.step + 1
             nll = -court_now.total(best.log_likelihood) / max(court_now.objects, 1)
             terms = {"nll": nll, "relations": float(len(best.structure.relations))}
             yield Progress("search", state.step, state.position.phase, len(PLAN), terms)
@@ -193,7 +191,7 @@ class Trainer:
                 return found
             step = recipe.perception.steps + self.state.stage_step
             salt = (_RECOMPOSE, recipe.seed, step)
-            cc = vision.consistency(batch, step, self.team, lambda objects: model.g_z.recompose(objects, salt)[0])
+            cc = vision.consistency(batch, step, self.team, lambda objects: model.g_z.recompose(objects, salt))
             return vision.losses(batch, step, self.team) | found | {"cc": cc}
 
         if groups:

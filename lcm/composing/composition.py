@@ -1,0 +1,56 @@
+"""Scenes that a model made up, and what sampling and editing share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import networkx as nx
+import torch
+from torch import Tensor
+
+from lcm.errors import InputError
+from lcm.inference import Triples
+from lcm.perception.writer import Reading
+from lcm.scenes import Scenes
+from lcm.structure.generation import Links
+
+if TYPE_CHECKING:
+    from lcm.model import Model
+
+Triple = tuple[int, int, int]
+"""Subject, predicate and object in one scene."""
+
+
+@dataclass(frozen=True)
+class Composition:
+    objects: Scenes  # on the axes of `Model.found`
+    triples: Triples
+    images: Tensor | None = None  # [S, H, W, 3] in [0, 1], from a model trained on pixels
+    masks: Tensor | None = None  # [S, H, W] uint8
+
+
+def pictured(model: Model, objects: Scenes, triples: Triples, old: Reading | None, origin: Tensor) -> Composition:
+    if model.vision is None:
+        return Composition(objects, triples)
+    rendering = model.vision.render(model.vision.rewrite(old, objects, origin))
+    return Composition(objects, triples, rendering.image, rendering.masks)
+
+
+def repeated_links(model: Model, triples: Sequence[Triple], scenes: int, count: int) -> Links:
+    """The same relations in each of some scenes of `count` objects."""
+    forests = [(subject, model.g_z.structure.relations[predicate].forest) for subject, predicate, _ in triples]
+    if len(set(forests)) < len(forests):
+        raise InputError("an object would have two parents that act on it in the same way; it can have only one")
+    if not nx.is_directed_acyclic_graph(nx.DiGraph((parent, subject) for subject, _, parent in triples)):
+        raise InputError("the relations would form a cycle")
+    subject, relation, parent = torch.tensor(triples, dtype=torch.int64, device=model.device).view(-1, 3).T
+    first = count * torch.arange(scenes, device=model.device)[:, None]
+    return Links((first + subject).flatten(), relation.repeat(scenes), (first + parent).flatten())
+
+
+def place_of(name: str, names: Sequence[str], kind: str) -> int:
+    if name not in names:
+        raise InputError(f"the model has no {kind} {name!r}; it has {', '.join(names) or 'none'}")
+    return names.index(name)
