@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from lcm.errors import InputError
-from lcm.schema import Supervision
+from lcm.schema import FEWEST_SCENES, Supervision
 from pipelines.data.ingest import describe, ingest
 from pipelines.data.settings import DataSettings
 from pipelines.data.survey import Names, Requested, Survey
@@ -17,7 +17,6 @@ from pipelines.shards.problems import Problem
 from pipelines.shards.publish import Progress
 
 _SHOWN = 12
-FEWEST_SCENES = 50
 
 
 class AttributeCount(BaseModel):

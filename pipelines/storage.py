@@ -136,6 +136,11 @@ def walk(url: str) -> list[File]:
     return sorted(file for file in files if not file.url.endswith(("/", _STAGING)))
 
 
+def files_at(url: str) -> list[File]:
+    """The file itself, or those below the folder."""
+    return [file] if (file := stat(url)) else walk(url)
+
+
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
     with _opened(url) as (system, path):
         return system.cat_file(path, start=start, end=end)
@@ -150,7 +155,7 @@ def read_optional(url: str) -> bytes | None:
 def stream(url: str, size: int) -> io.BufferedReader:
     """Open a file of known size. A remote one is fetched in ranges, each of which can be retried by itself."""
     with _opened(url) as (_, path):
-        return open(path, "rb", buffering=2**16) if is_local(url) else io.BufferedReader(_Ranges(url, size), 2**16)
+        return io.BufferedReader(io.FileIO(path) if is_local(url) else _Ranges(url, size), 2**16)
 
 
 def write(url: str, data: bytes) -> None:
@@ -209,13 +214,13 @@ def remove(url: str) -> None:
         if is_local(url):
             system.rm(path, recursive=True)
         else:  # `rm` would take the path for a glob.
-            for file in _files_at(url):
+            for file in files_at(url):
                 system.rm_file(filesystem(file.url)[1])
 
 
 def copy(source: str, target: str) -> None:
     """Copy a file or a folder, between any two filesystems."""
-    files = _files_at(source)
+    files = files_at(source)
     if not files and not exists(source):
         raise InputError(f"{source}: {_CAUSES[errno.ENOENT]}")
     for file in files:
@@ -273,14 +278,10 @@ def _staged(path: str, data: bytes) -> Iterator[Path]:
 
 def _local_paths(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     real = os.path.realpath(folder)
-    if real in above or not os.path.isdir(folder):
+    if real in above or not os.path.isdir(folder) or folder.endswith("/lost+found"):
         return
     for entry in list(os.scandir(folder)):
         yield from _local_paths(entry.path, (*above, real)) if entry.is_dir() else [entry.path]
-
-
-def _files_at(url: str) -> list[File]:
-    return [file] if (file := stat(url)) else walk(url)
 
 
 def _file(url: str, info: dict[str, Any]) -> File:

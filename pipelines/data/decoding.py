@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -48,12 +49,16 @@ class Reading:
 
 
 class Piece(NamedTuple):
-    """The work of one task: slice `number` of a shard cut into `slices`, or else exactly the given `spans`."""
+    """Slice `number` of a shard cut into `slices`, or else exactly the given `spans`."""
 
     shard: Shard
     number: int = 0
     slices: int = 1
     spans: tuple[range, ...] | None = None
+
+    @property
+    def size(self) -> int:
+        return self.shard.size // self.slices
 
 
 def cut_into_pieces(shards: Sequence[Shard], tasks: int) -> list[Piece]:
@@ -82,13 +87,16 @@ def peek_sizes(shard: Shard, settings: DataSettings) -> Counter[Size]:
 def read_piece(reading: Reading, piece: Piece) -> Iterator[Chunk | Problem]:
     """One chunk or more. A `Problem` ends the piece."""
     shard = piece.shard
-    roles: tuple[Role, ...] = ("image",) * bool(reading.image_size) + ("record",) * reading.records
+    read: dict[Role, bool] = {"image": reading.image_size is not None, "record": reading.records}
+    roles = tuple(role for role in read if read[role])
     try:
         with Archive(shard.url, shard.size) as archive:
-            reader = Reader(archive, reading.settings, () if reading.settings.skip_bad else roles)
+            with _uncollected():
+                reader = Reader(archive, reading.settings, () if reading.settings.skip_bad else roles)
             _check_unchanged(shard, len(reader.entries))
             for span in _spans(reader.entries, piece, reading) if piece.spans is None else piece.spans:
-                chunk = _decode(reader, shard.url, span, reading)
+                with _uncollected():
+                    chunk = _decode(reader, shard.url, span, reading)
                 if piece.number == span.start == 0:
                     chunk.ignored += reader.ignored
                 yield chunk
@@ -102,6 +110,18 @@ def undamaged(chunk: Chunk | Problem) -> Chunk:
     if isinstance(chunk, Problem):
         raise InputError(str(chunk))
     return chunk
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Parsing makes many small objects and no cycles. Searching them for cycles would take a seventh of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _check_unchanged(shard: Shard, scenes: int) -> None:
@@ -141,7 +161,7 @@ def _decode(reader: Reader, shard: str, span: range, reading: Reading) -> Chunk:
             if _is_stray(reader, entry):
                 ignored["json"] += 1
                 continue
-            record = reading.records and reader.decode(entry, "record", as_record)
+            record = reader.decode(entry, "record", as_record) if reading.records else None
             picture = reader.decode(entry, "image", as_image) if size else None
             if size and not picture:
                 raise Damage("it has no image, and this supervision mode needs one")

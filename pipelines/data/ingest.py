@@ -107,8 +107,9 @@ def _pass(shards: Sequence[Shard], into: Ingested, keep: bool, progress: Progres
     numbers = {shard.url: number for number, shard in enumerate(shards)}
     promised = [shard.scenes or 0 for shard in shards]
     total = sum(promised) if all(promised) else 0
+    sizes = [piece.size for piece in pieces]
     work = partial(read_piece if keep else _without_pixels, into.reading)
-    with closing(run_here(work, pieces) if here else run_tasks(work, pieces)) as outputs:
+    with closing(run_here(work, pieces) if here else run_tasks(work, pieces, sizes=sizes)) as outputs:
         for _, chunk, block in outputs:
             if isinstance(chunk, Chunk):
                 into.survey.add(chunk)

@@ -103,9 +103,10 @@ def map_shards(
     numbers = {shard.url: number for number, shard in enumerate(shards)}
     named = [(f"{numbers[piece.shard.url]:06d}-{piece.number}", piece) for piece in pieces]
     work = partial(_apply, function, partial(_Batcher, schema, settings, truth, part, batch_size))
+    sizes = [piece.size for piece in pieces]
     allowance = Allowance(settings.skip_bad)
     outcomes: dict[int, _Outcome[T]] = {}
-    with closing(run_here(work, named) if here else run_tasks(work, named, num_gpus=num_gpus)) as outputs:
+    with closing(run_here(work, named) if here else run_tasks(work, named, sizes=sizes, num_gpus=num_gpus)) as outputs:
         for number, outcome, _ in outputs:
             if isinstance(outcome, InputError):
                 raise outcome

@@ -121,7 +121,7 @@ class StreamingSource:
         pieces = [Piece(data.shards[shard], spans=tuple(claim.span for claim in group)) for shard, group in by_shard]
         work = partial(read_piece, replace(data.reading, part=part))
         limit = readers * _BYTES_IN_FLIGHT_PER_READER
-        with closing(run_tasks(work, pieces, ordered=True, most_tasks=readers, most_bytes=limit)) as outputs:
+        with closing(run_tasks(work, pieces, most_tasks=readers, most_bytes=limit)) as outputs:
             for window in windows:
                 chunks, rows, first = [], [], 0
                 for claim in window:

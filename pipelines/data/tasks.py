@@ -1,5 +1,6 @@
 """Running a generator over items on Ray Data, with each value that it yields as one block in the object store."""
 
+import heapq
 import logging
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ Item = TypeVar("Item")
 T = TypeVar("T")
 
 _LARGE_ARRAY = 2**16
+_TASK_BYTES = 2**28
 
 
 class Output(NamedTuple, Generic[T]):
@@ -28,12 +30,15 @@ def run_tasks(
     work: Callable[[Item], Iterable[T]],
     items: Sequence[Item],
     *,
-    ordered: bool = False,
+    sizes: Sequence[int] | None = None,
     most_tasks: int | None = None,
     most_bytes: int | None = None,
     num_gpus: float = 0,
 ) -> Generator[Output[T], None, None]:
-    """Tasks that a worker or a trial asks for reserve no CPU: none may be left, and it waits for them anyway."""
+    """With the items' `sizes` in bytes, small items share a task and values come in any order. Without, in order.
+
+    Tasks that a worker or a trial asks for reserve no CPU: none may be left, and it waits for them anyway.
+    """
     import ray.data  # This takes seconds, which `run_here` saves.
 
     if not items:
@@ -47,24 +52,25 @@ def run_tasks(
 
     nested = ray.get_runtime_context().get_task_id() is not None or ray.get_runtime_context().get_actor_id() is not None
     limit = most_tasks or (cores() if embedded() or nested else None)
-    dataset = ray.data.from_arrow([pa.table({"id": [number]}) for number in range(len(items))])
+    groups = [[number] for number in range(len(items))] if sizes is None else _balance(sizes, cores())
+    dataset = ray.data.from_arrow([pa.table({"id": group}) for group in groups])
     context = dataset.context
     context.enable_progress_bars = context.print_on_execution_start = False
     context.target_max_block_size = 1  # Or Ray Data would join values, and hold them back until it has enough.
-    context.execution_options.preserve_order = ordered
+    context.execution_options.preserve_order = sizes is None
     if most_bytes:
         context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
             object_store_memory=most_bytes
         )
-    dataset = dataset.map_batches(
+    mapped = dataset.map_batches(
         task,
         batch_size=None,
         batch_format="pyarrow",
-        compute=ray.data.TaskPoolStrategy(size=limit and min(limit, len(items))),
+        compute=ray.data.TaskPoolStrategy(size=limit and min(limit, len(groups))),
         num_cpus=0 if nested else 1,
         num_gpus=num_gpus,
     )
-    for bundle in dataset.iter_internal_ref_bundles():
+    for bundle in mapped.iter_internal_ref_bundles():
         for block in bundle.block_refs:
             if (table := ray.get(block)).num_rows:
                 yield Output(table["item"][0].as_py(), _unpack(table), block)
@@ -79,6 +85,17 @@ def run_here(work: Callable[[Item], Iterable[T]], items: Sequence[Item]) -> Gene
 
 def fetch(block: ray.ObjectRef, timeout: float) -> Any:
     return _unpack(ray.get(block, timeout=timeout))
+
+
+def _balance(sizes: Sequence[int], cores: int) -> list[list[int]]:
+    """Groups of about equal size, a multiple of the cores in number. A core idles up to 0.1 s between two tasks."""
+    count = min(len(sizes), cores * (1 + sum(sizes) // (cores * _TASK_BYTES)))
+    groups: list[tuple[int, list[int]]] = [(0, []) for _ in range(count)]
+    for number in sorted(range(len(sizes)), key=lambda number: -sizes[number]):
+        total, group = groups[0]
+        group.append(number)
+        heapq.heapreplace(groups, (total + sizes[number] + 1, group))
+    return sorted(sorted(group) for _, group in groups)
 
 
 def _pack(number: int, value: Any) -> pa.Table:

@@ -15,7 +15,9 @@ _NUMBER = {
     mark: rf"^[-+]?(([1-9]\d{{0,2}}([{groups}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?$"
     for mark, groups in _GROUPING.items()
 }
-_DRESSED_NUMBER = r"^[-+(]?[$€£¥] ?[\d., ]+\)?$|^[-+]?[\d.,]+( ?[%°$€£¥]\pL?| \pL{1,3})$|^\d+[.,]\d+ ?\pL+$"
+_DRESSED_NUMBER = (
+    r"^\([\d., ]+\)$|^[\d.,]+-$|^[-+(]?[$€£¥] ?[\d., ]+\)?$|^[-+]?[\d.,]+( ?[%°$€£¥]\pL?| \pL{1,3})$|^\d+[.,]\d+ ?\pL+$"
+)
 
 
 def tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -44,6 +46,7 @@ def read_values(sheet: Sheet, names: list[str], decimal: str | None) -> dict[str
     texts = {name: _number_text(sheet.columns[name]) for name in names}
     marks = {name: _possible_marks(sheet, name, text, decimal) for name, text in texts.items()}
     certain = {found for found in marks.values() if len(found) == 1}
+    _refuse_units(sheet, [name for name in names if marks[name]], texts)
     columns = {}
     for name, text in texts.items():
         if not marks[name]:
@@ -57,6 +60,13 @@ def read_values(sheet: Sheet, names: list[str], decimal: str | None) -> dict[str
         columns[name] = pc.cast(plain, pa.float64())
         _refuse(sheet, name, pc.is_inf(columns[name]), "is too large")
     return columns
+
+
+def _refuse_units(sheet: Sheet, numeric: list[str], texts: dict[str, pa.ChunkedArray]) -> None:
+    """Units such as `kg` are refused as words among numbers. A row of dashes in their place must be, too."""
+    dashes = [name for name in sheet.columns if sheet.columns[name][0].as_py().strip() in ("-", "–", "—")]
+    if dashes and numeric and not any(texts[name][0].is_valid for name in numeric):
+        raise Damage(f"line {sheet.lines[0]} holds no number, so it looks like a row of units; delete it")
 
 
 def _number_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

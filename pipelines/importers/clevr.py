@@ -36,7 +36,8 @@ def convert(source: str, options: Options) -> Conversion:
                 truth["scene"] = numbers
             size = tuple(masks[0]["size"]) if masks and len(masks) == len(scene["objects"]) else None
             described.append(Described(key, where, truth, album.find(name, url) if pictured else None, masks, size))
-    return convert_described(described, files)
+    used = {url for url, _ in scenes.values()}
+    return convert_described(described, [file for file in files if file.url in used])
 
 
 def _scenes(content: Any) -> list[Any]:

@@ -35,7 +35,8 @@ def convert(source: str, options: Options) -> Conversion:
         _Scene(key, image, *(by_url.get(f"{_stem(image)}.{ending}") for ending in ("json", "truth.json", "mask.png")))
         for key, image in zip(keys, images, strict=True)
     ]
-    return Conversion(files, jobs_of(scenes, _samples, lambda scene: scene.image.size), len(scenes))
+    used = [file for scene in scenes for file in (scene.image, scene.record, scene.truth, scene.mask) if file]
+    return Conversion(used, jobs_of(scenes, _samples, lambda scene: scene.image.size), len(scenes))
 
 
 def _samples(scenes: list[_Scene]) -> Iterator[Sample]:

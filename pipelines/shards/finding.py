@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 from fsspec.utils import glob_translate
 
 from lcm.errors import InputError
@@ -33,7 +33,7 @@ def find_files(pattern: str, wanted: Callable[[str], bool]) -> list[storage.File
 def _expand_braces(pattern: str) -> list[str]:
     try:
         patterns = list(islice(braceexpand(pattern, escape=False), MOST_NAMES + 1))
-    except UnbalancedBracesError:
+    except ValueError:
         raise InputError(f"{pattern}: a brace is not closed") from None
     if len(patterns) > MOST_NAMES:
         raise InputError(f"{pattern}: this names more than {MOST_NAMES:,} files")
@@ -51,8 +51,14 @@ def _match(pattern: str, wanted: Callable[[str], bool]) -> list[storage.File]:
     else:
         raise InputError(f"{pattern}: no such file or folder")
     matches = re.compile(f"{glob_translate(rest)}|{glob_translate(f'{rest}/**')}").match
-    below = ((file, file.url.removeprefix(folder).lstrip("/")) for file in storage.walk(folder))
+    files = _local_candidates(pattern) if storage.is_local(pattern) and folder != pattern else storage.walk(folder)
+    below = ((file, file.url.removeprefix(folder).lstrip("/")) for file in files)
     return [file for file, path in below if matches(path) and not _is_hidden(path) and wanted(_name(path))]
+
+
+def _local_candidates(pattern: str) -> list[storage.File]:
+    """Unlike a bucket, a disk has to be listed folder by folder, so only those that match are entered."""
+    return [file for path in glob.glob(pattern, recursive=True) for file in storage.files_at(path)]
 
 
 def _fixed_folder(pattern: str) -> str:

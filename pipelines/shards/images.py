@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from pipelines.shards.problems import Damage
 
@@ -19,6 +19,7 @@ Size = tuple[int, int]
 
 _PNG, _NPY = b"\x89PNG\r\n\x1a\n", b"\x93NUMPY"
 _PNG_END = b"IEND\xaeB`\x82"
+_SMALL_PIXELS = 2**20
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
 
@@ -36,7 +37,7 @@ def decode_image(data: bytes, size: Size | None, max_pixels: int) -> Picture:
             original = check_pixels((height, width), max_pixels)
             if data.rfind(_PNG_END) < 0:
                 raise Damage("the image is cut short")
-            pixels = imagecodecs.png_decode(data)
+            pixels = imagecodecs.png_decode(_inflated(data, original))
         elif data.startswith(_NPY):
             pixels = _one_frame(_load_array(data))
             original = check_pixels(pixels.shape[:2], max_pixels)
@@ -76,8 +77,32 @@ def check_pixels(size: tuple[int, ...], max_pixels: int) -> Size:
     return height, width
 
 
+def _inflated(png: bytes, size: Size) -> bytes:
+    """The same small PNG without compression. Inflating is half of libpng's time, and libdeflate is twice as fast.
+
+    Anything irregular is returned as it is, for libpng to judge.
+    """
+    if size[0] * size[1] > _SMALL_PIXELS:
+        return png
+    start = at = png.find(b"IDAT") - 4
+    pieces = []
+    while at > 0 and png[at + 4 : at + 8] == b"IDAT":
+        end = at + 8 + int.from_bytes(png[at : at + 4])
+        if imagecodecs.deflate_crc32(png[at + 4 : end]) != int.from_bytes(png[end : end + 4]):
+            return png
+        pieces.append(png[at + 8 : end])
+        at = end + 4
+    try:
+        rows = imagecodecs.deflate_decode(b"".join(pieces), out=size[0] * (4 * size[1] + 1))
+    except imagecodecs.DeflateError:
+        return png
+    chunk = b"IDAT" + imagecodecs.deflate_encode(rows, level=0)
+    checksum = imagecodecs.deflate_crc32(chunk)
+    return b"".join([png[:start], (len(chunk) - 4).to_bytes(4), chunk, checksum.to_bytes(4), png[at:]])
+
+
 @contextmanager
-def _opened(data: bytes, max_pixels: int) -> Iterator[Image.Image]:
+def _opened(data: bytes, max_pixels: int) -> Iterator[ImageFile.ImageFile]:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             check_pixels((image.height, image.width), max_pixels)
@@ -95,6 +120,7 @@ def _decode_other(data: bytes, size: Size | None, max_pixels: int) -> tuple[NDAr
         orientation = image.getexif().get(_ORIENTATION, 1)
         sideways = orientation in _SIDEWAYS
         original = image.size if sideways else (image.height, image.width)
+        image.decodermaxblock = len(data)  # libjpeg takes its fast path only while it has plenty of input.
         if size:
             image.draft("RGB", size if sideways else (size[1], size[0]))
         upright = image if orientation == 1 else ImageOps.exif_transpose(image)

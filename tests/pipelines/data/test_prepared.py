@@ -15,6 +15,7 @@ from pipelines.data.mapping import map_shards
 from pipelines.data.parts import PARTS, identities, rows_of
 from pipelines.data.prepared import prepare
 from pipelines.data.settings import DataSettings
+from pipelines.data.tasks import fetch, run_tasks
 from pipelines.shards.listing import list_shards
 
 SCENES = 200
@@ -108,6 +109,11 @@ def test_a_task_that_holds_every_cpu_can_still_read(kept, streamed):
         return [sum(map(len, handle.source().scan("train", 64))) for handle in handles]
 
     assert ray.get(count.remote(kept, streamed), timeout=120) == [len(in_part("train"))] * 2
+
+
+def test_kept_pixels_are_not_copied_out_of_the_object_store():
+    (output,) = run_tasks(lambda size: [np.ones(size, np.uint8)], [2**20])
+    assert np.shares_memory(output.value, fetch(output.block, 10))
 
 
 def test_a_lost_chunk_is_read_again(kept, monkeypatch):

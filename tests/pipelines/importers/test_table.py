@@ -67,6 +67,7 @@ def test_a_table_as_people_save_it_gives_the_clean_scenes(read, form):
         (CLEAN.replace("1.125", "1e999"), "too large"),
         ("x,y\n3 kg,1\n4 kg,2\n", "line 2, column 'x'"),
         (CLEAN.replace("tone\n", "tone\n0,,m,m,\n"), "line 2, column 'size'"),
+        (CLEAN.replace("tone\n", "tone\n-,-,-,-,-\n"), "line 2 .* row of units"),
         (CLEAN.replace("0.5", "0,5"), "line 2 has 6 cells"),
         (CLEAN[:-8], "line 4 has 3 cells"),
         (CLEAN + "Total,,1.375,1204.25,\n", "line 5 is a row of totals"),

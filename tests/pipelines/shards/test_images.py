@@ -32,6 +32,12 @@ def test_every_form_of_an_image_gives_the_same_pixels(handmade):
         np.testing.assert_array_equal(decode_image(data, None, LIMIT).pixels, RGB)
 
 
+def test_a_png_of_several_chunks_agrees_with_pillow(handmade):
+    pixels = handmade.pixels(0, (200, 300))
+    assert handmade.image(pixels).count(b"IDAT") > 1
+    np.testing.assert_array_equal(decode_image(handmade.image(pixels), None, LIMIT).pixels, pixels)
+
+
 def test_few_bits_and_transparency_agree_with_pillow(handmade):
     palette = Image.fromarray(handmade.pixels(0)).quantize(4)
     translucent = Image.fromarray(np.dstack([RGB, GREY[::-1]]))
