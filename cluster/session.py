@@ -87,6 +87,7 @@ def _join(address: str, verbose: bool) -> Iterator[None]:
 @contextmanager
 def _embed(verbose: bool) -> Iterator[None]:
     confine()
+    os.environ.setdefault("RAY_worker_niceness", "0")  # By default, any other program would starve the workers.
     import ray
     from ray._private import node, ray_constants
 

@@ -1,6 +1,7 @@
 """Two-worker runs on two hosts, each disturbed once at a random moment, beside a run that is left alone.
 
-A moment is a share of the undisturbed run's steps, drawn from a seed. The hosts are those of `benchmarks/hosts/lab.py`.
+Each kind of failure strikes once in every stage, at a step drawn from a seed.
+The hosts are those of `benchmarks/hosts/lab.py`.
 """
 
 import argparse
@@ -19,7 +20,8 @@ from lcm.metrics.graphs import compare_graphs
 from pipelines import storage
 from pipelines.training.folder import RunFolder
 
-SCENES = 5000
+SCENES = 3000
+STAGES = ("search", "relax", "joint")
 OUTAGE_SECONDS = 20
 _START_RAY = "ray start --num-cpus=1 --object-store-memory=500000000 --node-ip-address=$NODE_IP --disable-usage-stats"
 
@@ -66,10 +68,12 @@ def main() -> None:
         cluster.head.run(f"lcm generate --world tabletop --scenes {SCENES} --no-images --out {BUCKET}/scenes")
         calm = record.measure("undisturbed", partial(undisturbed, cluster))
         blows = {"worker": cluster.kill_worker, "driver": cluster.kill_driver, "node": cluster.kill_node}
-        cases = {f"{victim} killed {number}": blow for number in (1, 2, 3) for victim, blow in blows.items()}
-        for case, blow in {"storage stopped": cluster.stop_storage, **cases}.items():
+        cases = [(f"{victim} killed in {stage}", blow, stage) for stage in STAGES for victim, blow in blows.items()]
+        for case, blow, stage in [("storage stopped in relax", cluster.stop_storage, "relax"), *cases]:
             chance = random.Random(f"{arguments.seed} {case}")
-            record.measure(case, partial(disturbed, cluster, case, blow, chance, calm))
+            first, last = calm["stages"][stage]
+            step = chance.randint(first, (first + 2 * last) // 3)  # The rest of the stage leaves time for the blow.
+            record.measure(case, partial(disturbed, cluster, case, partial(blow, chance), step, calm))
 
 
 def undisturbed(cluster: Cluster) -> dict[str, Any]:
@@ -77,22 +81,19 @@ def undisturbed(cluster: Cluster) -> dict[str, Any]:
     run, began = RunFolder(f"{BUCKET}/undisturbed"), time.monotonic()
     cluster.head.run(command(run))
     graph = _graph(run).model_dump(mode="json", exclude={"strengths": True, "edges": {"__all__": {"evidence"}}})
-    return {"scenes": SCENES, "steps": run.record().steps, **scores(run.url), "seconds": _since(began), "graph": graph}
+    steps = {stage: [row["step"] for row in run.curves() if row["stage"] == stage] for stage in STAGES}
+    stages = {stage: [logged[0], logged[-1]] for stage, logged in steps.items()}
+    return {"scenes": SCENES, "stages": stages, **scores(run.url), "seconds": _since(began), "graph": graph}
 
 
-def disturbed(
-    cluster: Cluster, case: str, blow: Callable[[random.Random], None], chance: random.Random, calm: dict[str, Any]
-) -> dict[str, Any]:
+def disturbed(cluster: Cluster, case: str, blow: Callable[[], None], step: int, calm: dict[str, Any]) -> dict[str, Any]:
     cluster.mend()
     name, began = case.replace(" ", "-"), time.monotonic()
-    run, step = RunFolder(f"{BUCKET}/{name}"), chance.randrange(int(0.9 * calm["steps"]))
+    run = RunFolder(f"{BUCKET}/{name}")
     driver = cluster.head.spawn(command(run), f"{name}.log")
-    wait_for(
-        lambda: " workers " in cluster.head.read(f"{name}.log") and max(run.checkpoints(), default=0) >= step, case
-    )
-    time.sleep(chance.random() / 2)
+    wait_for(lambda: max(run.checkpoints(), default=0) >= step, f"step {step}")
     assert not run.trained, f"{case}: training ended before the blow"
-    blow(chance)
+    blow()
     statuses = [driver.wait(900)]
     if statuses[0]:
         statuses.append(cluster.head.spawn(command(run), f"{name}.log").wait(900))

@@ -36,12 +36,22 @@ for name in passwd hosts resolv.conf; do mount --bind /tmp/etc/$name /etc/$name 
 hostname "$2" && ip link set lo up && echo up || exit
 while true; do sleep 3600 & wait; done
 """
+# Ray finds a node's own address by asking for the route to a public DNS server. Here it asks for the route to MinIO.
+_SITE = f"""
+import wrapt
+
+@wrapt.when_imported("ray._private.services")
+def stay_in_the_lab(services):
+    ask = services.node_ip_address_from_perspective
+    services.node_ip_address_from_perspective = lambda address=None: ask(address or "{ADDRESSES["storage"]}:9000")
+"""
 
 
 class Host:
     def __init__(self, name: str, folder: Path, environment: dict[str, str]) -> None:
         self.name, self.address, self.folder = name, ADDRESSES[name], folder
-        self.environment = environment | {"HOME": "/tmp/home", "NODE_IP": self.address}
+        self.environment = environment | {"HOME": "/tmp/home", "NODE_IP": self.address, "PYTHONPATH": "/tmp/site"}
+        self.write("site/sitecustomize.py", _SITE)
         self.write("etc/passwd", "root:*:0:0::/tmp/home:/bin/bash\nsshd:*:100:65534::/run/sshd:/bin/false\n")
         self.write("etc/hosts", "127.0.0.1 localhost\n" + "".join(f"{ip} {host}\n" for host, ip in ADDRESSES.items()))
         self.write("etc/resolv.conf", "")
@@ -79,6 +89,7 @@ class Host:
     def run(self, command: str) -> str:
         status, output = self.attempt(command)
         assert status == 0, f"{self.name}: {command}\n{output}"
+        assert not self.attempts_to_leave(), f"{self.name} tried to reach an outside address, by the end of: {command}"
         return output
 
     def read(self, path: str) -> str:
@@ -92,6 +103,11 @@ class Host:
             for process in psutil.process_iter(["cmdline"])
             if words in " ".join(process.info["cmdline"] or ()) and os.readlink(f"/proc/{process.pid}/ns/pid") == home
         ]
+
+    def attempts_to_leave(self) -> int:
+        """How often this host has asked for a route beyond the lab."""
+        names, values = (line.split() for line in Path(f"/proc/{self._pid}/net/snmp").read_text().splitlines()[:2])
+        return int(values[names.index("OutNoRoutes")])
 
     def vanish(self) -> None:
         """Go as a reclaimed machine does: the cable first, so that no peer is told."""
@@ -110,6 +126,7 @@ class Lab:
             "AWS_ACCESS_KEY_ID": "lab",
             "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
             "AWS_EC2_METADATA_DISABLED": "true",
+            "RAY_worker_niceness": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         }

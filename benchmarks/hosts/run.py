@@ -52,6 +52,7 @@ def bring_up(lab: Lab) -> Host:
     wait_for(lambda: worker.processes("raylet/raylet"), "the autoscaler to start the worker", 120)
     launcher.spawn("ray dashboard /tmp/cluster.yaml", "tunnel.log")
     wait_for(lambda: ":8265" in launcher.run("ss -ltn"), "the tunnel to the dashboard")
+    assert not head.attempts_to_leave() + worker.attempts_to_leave()
     assert not listens(head.address, 8265), "the dashboard is open to the network"
     return launcher
 
