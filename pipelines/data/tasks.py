@@ -118,4 +118,5 @@ def _cell(data: pa.Buffer) -> pa.Array:
 
 
 def _unpack(table: pa.Table) -> Any:
-    return pickle.loads(table["rest"][0].as_buffer(), buffers=[table["array"][0].as_buffer()])
+    cell = table["array"].chunk(0)  # Its only value is its whole data buffer. Asking for the value would copy it.
+    return pickle.loads(table["rest"][0].as_buffer(), buffers=[cell.buffers()[2]])

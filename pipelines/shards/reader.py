@@ -60,6 +60,8 @@ class Reader:
         found: dict[str, Entry] = {}
         dotted: list[tuple[str, str, Member]] = []
         for member in islice(archive.members(), most):
+            if member.size > image:
+                archive.discard(member)
             folder, slash, base = member.name.rpartition("/")
             stem, _, ending = base.partition(".")
             if not stem or "__MACOSX" in folder:

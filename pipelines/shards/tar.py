@@ -47,6 +47,7 @@ class Archive:
         stream = self._closing.enter_context(storage.stream(url, size))
         zipped = stream.peek(2)[:2] == GZIP_MAGIC
         self._file: IO[bytes] = stream
+        self._unwanted = range(0)
         self._source: gzip.GzipFile | IO[bytes] | None = None
         self._length = os.fstat(stream.fileno()).st_size if storage.is_local(url) and not zipped else 0
         if zipped or not storage.is_local(url):
@@ -101,6 +102,10 @@ class Archive:
             raise CutShort("the shard is cut short")
         return data
 
+    def discard(self, member: Member) -> None:
+        """Keep the member that was just listed off the disk. It must not be read."""
+        self._unwanted = range(member.offset, member.offset + member.size)
+
     def _check_end(self, offset: int, last: str) -> None:
         tail = self._at(offset, _MOST_PADDING + 3 * BLOCK)
         if tail.count(0) < len(tail):
@@ -120,7 +125,11 @@ class Archive:
         self._file.seek(self._length)
         try:
             while self._source and self._length < length and (data := self._source.read(2**20)):
-                self._length += self._file.write(data)
+                start, self._length = self._length, self._length + len(data)
+                if start in self._unwanted and self._length in self._unwanted:
+                    self._file.seek(self._length)
+                else:
+                    self._file.write(data)
         except EOFError:
             raise CutShort("the gzip stream is cut short") from None
         except (gzip.BadGzipFile, zlib.error) as error:

@@ -185,3 +185,9 @@ def test_a_shard_that_changes_after_it_was_listed_is_refused(handmade, tmp_path)
     handmade.tar(tmp_path / "a.tar", handmade.members(range(2)))
     with pytest.raises(InputError, match="changed after"):
         list(read_batches(shards, SCHEMA, DataSettings()))
+
+
+def test_scenes_after_a_huge_extra_member_are_read(handmade, tmp_path):
+    members = handmade.members(NUMBERS)
+    url = handmade.tar(tmp_path / "a.tgz", [*members[:5], ("s2.mp4", b"x" * 2**22), *members[5:]], "w:gz")
+    assert_is_clean(read(url, max_member_mb=1), handmade)
