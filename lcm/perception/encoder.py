@@ -26,18 +26,19 @@ class Detector(nn.Module):
         super().__init__()
         self.stem = nn.Conv2d(_CHANNELS, width, 8, 4, 2)
         self.blocks = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(4))
-        self.head = nn.Conv2d(width, 4, 1)
+        self.head = nn.Linear(width, 4)
         _initialise(self, self.head)
 
     def forward(self, seen: Tensor) -> Tensor:
         """[S, 4, H, W] -> logits [S, ⌈H / CELL⌉, ⌈W / CELL⌉]."""
         height, width = seen.shape[2:]
         padded = functional.pad(seen, (0, -width % 4, 0, -height % 4)) if height % 4 or width % 4 else seen
-        with _fast(seen):
+        with mixed_precision(seen):
             hidden = self.stem(padded).relu_()
             for first, second in zip(self.blocks[::2], self.blocks[1::2], strict=True):
                 hidden = (hidden + second(first(hidden).relu_())).relu_()
-        logits = functional.pixel_shuffle(self.head(hidden.to(seen.dtype)), 2)[:, 0] - 4
+        quarters = self.head(hidden.to(seen.dtype).permute(0, 2, 3, 1)).unflatten(-1, (2, 2))
+        logits = quarters.transpose(2, 3).flatten(3).flatten(1, 2) - 4
         return logits[:, : -(-height // CELL), : -(-width // CELL)]
 
 
@@ -102,7 +103,7 @@ class GlimpseReader(nn.Module):
         )
         across, down = points[present].unbind(-1)
         glimpses = windows.permute(0, 1, 2, 4, 5, 3)[present.nonzero()[:, 0], down, across].permute(0, 3, 1, 2)
-        with _fast(seen):
+        with mixed_precision(seen):
             hidden = self.trunk(glimpses).to(seen.dtype)
             hidden = hidden + self.block(hidden)
         hidden = spread(functional.silu(self.norm(hidden)), present)
@@ -129,7 +130,7 @@ def _initialise(network: nn.Module, *heads: nn.Conv2d | nn.Linear) -> None:
                 nn.init.zeros_(layer.bias)
 
 
-def _fast(seen: Tensor) -> torch.autocast:
+def mixed_precision(seen: Tensor) -> torch.autocast:
     """bfloat16 while gradients are taken, on hardware that has it. Readings are always at full precision."""
     kind = seen.device.type
     native = torch.cuda.is_bf16_supported(False) if kind == "cuda" else torch.cpu._is_avx512_bf16_supported()
