@@ -23,10 +23,16 @@ from benchmarks.record import Record
 from cluster.session import confine, connect
 from pipelines.settings import Settings, override
 from pipelines.shards.manifest import MANIFEST
+from pipelines.training.status import Status
 from tune.ledger import Ledger, ranked
 
 F1 = ("f1_object", "f1_scene", "f1_relation", "f1_per_scene")
 KILLS = 3
+A_THIRD = tuple(
+    f"--{name}={Settings().decisive()[name] // 3}"
+    for name in ("perception.steps", "structure.relax_steps", "structure.search_objects", "structure.joint_steps")
+)
+"""Every stage at a third of its default length, so that a trial on its own takes about a minute on one core."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Bench:
     trials: int = 8
     scenes: int = 10_000
     test_scenes: int = 2_000
-    pixel_flags: tuple[str, ...] = ("--perception.steps=1200",)
+    pixel_flags: tuple[str, ...] = A_THIRD
     attribute_flags: tuple[str, ...] = ()
 
     def data(self, world: str, seed: int = 0, *flags: str) -> str:
@@ -148,7 +154,7 @@ def pick(ledger: Ledger, test: str) -> dict[str, Any]:
 
 
 def overhead(bench: Bench) -> dict[str, Any]:
-    """What a trial adds to a sweep, scoring included, beyond its bare training loop. One trial runs at a time."""
+    """What a trial takes beyond its bare training loop, and what the sweep adds once. One trial runs at a time."""
     data = bench.data("rare-class")
     with connect("local"):
         import torch
@@ -161,21 +167,30 @@ def overhead(bench: Bench) -> dict[str, Any]:
         torch.set_num_threads(1)
         quick = {"structure.relax_steps": 20, "structure.joint_steps": 20, "structure.search_objects": 2000}
         settings = override(Settings(), quick | {"tune.concurrency": 1, "tune.early_stopping": False, "run.threads": 1})
-        seconds = []
-        for count in (1, 1, 1 + bench.trials):  # The first warms this process up.
-            ledger, began = bench.fresh("overhead"), time.monotonic()
-            trials = sweep(override(settings, {"tune.trials": count}), data, ledger.url).trials
-            seconds.append(time.monotonic() - began)
+        ledger, began = bench.fresh("overhead"), time.monotonic()
+        ended: dict[int, float] = {}
+
+        def note(status: Status) -> None:
+            if status.task == "trials":
+                ended.setdefault(status.done, time.monotonic())
+
+        count = 2 * bench.trials
+        trials = sweep(override(settings, {"tune.trials": count}), data, ledger.url, note).trials
+        finished = time.monotonic()
         prepared, loops = prepare(list_shards(data), settings.data), []
         for trial in trials:
             began = time.monotonic()
             for _ in Trainer(override(settings, trial.changes).recipe, prepared.schema, prepared.source()).run():
                 pass
             loops.append(time.monotonic() - began)
+    between = (ended[count] - ended[1]) / (count - 1) - fmean(loops[1:])
     return {
+        "trials": count,
         "bare_loop_seconds": round(fmean(loops[1:]), 2),
-        "overhead_per_trial_seconds": round((seconds[2] - seconds[1]) / bench.trials - fmean(loops[1:]), 2),
-        "sweep_of_one_trial_seconds": round(seconds[1], 2),
+        "overhead_per_trial_seconds": round(between, 2),
+        "start_up_seconds": round(ended[1] - began - fmean(loops[1:]), 1),
+        "scoring_and_reports_seconds": round(finished - ended[count], 1),
+        "all_overhead_per_trial_seconds": round((finished - began) / count - fmean(loops[1:]), 2),
     }
 
 

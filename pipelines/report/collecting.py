@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from lcm.inference import Inference
 from lcm.metrics.masks import match_objects, overlaps, resize_masks
 from lcm.model import Model
-from lcm.schema import Attribute
 from pipelines.data.mapping import Batch
 from pipelines.report.exhibits import Arrow, Exhibit, Jacobian, Node, SceneGraph
 from pipelines.report.figures import PALETTE, encode_picture
+from pipelines.scene_files import to_records
 
 SCENES = 8
 JACOBIAN_SIDE = 40
@@ -25,36 +25,17 @@ JACOBIAN_SIDE = 40
 def collect(model: Model, batch: Batch) -> tuple[list[Exhibit], Jacobian | None]:
     """The batch's first scenes, however well they came out, and the Jacobian of the one with most relations."""
     inference = model.infer(batch.scenes)
-    scenes = [_exhibit(model, batch, inference, scene) for scene in range(min(SCENES, len(batch.keys)))]
+    records = to_records(model, inference.objects, inference.triples)[:SCENES]
+    scenes = [_exhibit(record, batch, inference, scene) for scene, record in enumerate(records)]
     richest = max(range(len(scenes)), key=lambda s: (len(scenes[s].found.arrows), len(scenes[s].found.nodes)))
     return scenes, _jacobian(model, inference, richest, scenes[richest])
 
 
-def _exhibit(model: Model, batch: Batch, inference: Inference, scene: int) -> Exhibit:
-    objects, triples, found = inference.objects, inference.triples, model.found
-    count = max(0, int(objects.count[scene]))
+def _exhibit(record: Mapping[str, Any], batch: Batch, inference: Inference, scene: int) -> Exhibit:
     mask = None if inference.masks is None else inference.masks[scene].numpy()
-    labels, values = objects.labels[scene].tolist(), objects.values[scene].tolist()
-    nodes = [
-        Node(
-            number=slot,
-            label=found.labels[labels[slot]] if labels[slot] >= 0 else "",
-            x=x,
-            y=y,
-            attributes=_named(values[slot], found.attributes),
-        )
-        for slot, (x, y) in enumerate(_places(count, mask))
-    ]
-    arrows = [
-        Arrow(
-            subject=int(triples.subject[row]),
-            predicate=model.graph.predicates[int(triples.predicate[row])],
-            object=int(triples.object[row]),
-            probability=float(triples.probability[row]),
-        )
-        for row in (triples.scene == scene).nonzero().flatten().tolist()
-    ]
-    exhibit = Exhibit(key=batch.keys[scene], found=SceneGraph(nodes=nodes, arrows=arrows))
+    exhibit = Exhibit(key=batch.keys[scene], found=_scene_graph(record, mask))
+    for node, item in zip(exhibit.found.nodes, record["objects"], strict=True):
+        node.attributes = item["attributes"]
     truth = batch.truth[scene] if batch.truth else None
     true_mask, numbers = None, None
     if mask is not None and batch.scenes.images is not None and inference.reconstruction is not None:
@@ -65,10 +46,10 @@ def _exhibit(model: Model, batch: Batch, inference: Inference, scene: int) -> Ex
         if truth is not None and truth.mask is not None:
             true_mask = resize_masks(truth.mask, *mask.shape)
             listed = len((truth.record or {}).get("objects") or ())
-            numbers = _numbers(true_mask, mask, max(listed, int(true_mask.max())), count)
+            numbers = _numbers(true_mask, mask, max(listed, int(true_mask.max())), len(record["objects"]))
             exhibit.true_mask = encode_picture(_coloured(np.array([-1, *numbers])[true_mask] + 1))
     if truth is not None and truth.record is not None and "relations" in truth.record:
-        exhibit.true = _true_graph(truth.record, true_mask, numbers)
+        exhibit.true = _scene_graph(truth.record, true_mask, numbers)
     return exhibit
 
 
@@ -79,7 +60,7 @@ def _numbers(true_mask: NDArray, mask: NDArray, true: int, found: int) -> list[i
     return [matches[index] if index in matches else next(spare) for index in range(true)]
 
 
-def _true_graph(record: Mapping[str, Any], mask: NDArray | None, numbers: Sequence[int] | None) -> SceneGraph:
+def _scene_graph(record: Mapping[str, Any], mask: NDArray | None, numbers: Sequence[int] | None = None) -> SceneGraph:
     objects = record.get("objects") or ()
     return SceneGraph(
         nodes=[
@@ -87,18 +68,16 @@ def _true_graph(record: Mapping[str, Any], mask: NDArray | None, numbers: Sequen
             for index, (x, y) in enumerate(_places(len(objects), mask))
         ],
         arrows=[
-            Arrow(subject=item["subject"], predicate=str(item.get("predicate") or ""), object=item["object"])
+            Arrow(
+                subject=item["subject"],
+                predicate=str(item.get("predicate") or ""),
+                object=item["object"],
+                probability=item.get("probability"),
+            )
             for item in record["relations"]
             if {item["subject"], item["object"]} <= set(range(len(objects)))
         ],
     )
-
-
-def _named(values: Sequence[float], axes: Sequence[Attribute]) -> dict[str, float | str | None]:
-    return {
-        axis.name: None if math.isnan(value) else axis.words[int(value)] if axis.words else value
-        for axis, value in zip(axes, values, strict=True)
-    }
 
 
 def _places(count: int, mask: NDArray | None) -> Iterable[tuple[float, float]]:

@@ -20,6 +20,7 @@ from lcm.graph import Edge, Evidence, Graph
 from lcm.worlds.tabletop import Tabletop
 from pipelines import evaluate as evaluation
 from pipelines import storage
+from pipelines.compose import edit, sample
 from pipelines.data.mapping import read_batches
 from pipelines.data.prepared import prepare
 from pipelines.evaluate import evaluate, tally_models
@@ -207,6 +208,51 @@ def test_the_report_is_rewritten_without_the_data_and_says_what_is_in_doubt(pict
     assert "<No> slots" in page.text
     assert "Reconstruction" in page.text
     assert sum(source.startswith("data:image/png") for source in page.sources) >= 5
+
+
+def test_samples_are_composed_to_order_and_follow_their_seed(trained):
+    order = f"{MARKUP} r0 {MARKUP}"
+    lines = list(sample(str(trained / "run"), 30, order=order))
+    assert lines == list(sample(str(trained / "run"), 30, order=order))
+    assert len(set(lines)) == 30
+    records = [json.loads(line) for line in lines]
+    subject, parent = np.transpose([[item["attributes"][MATHS] for item in each["objects"]] for each in records])
+    assert np.median(abs(subject - parent - 2)) < 0.05
+    assert all(
+        each["relations"] == [{"subject": 0, "predicate": "r0", "object": 1, "probability": 1}] for each in records
+    )
+
+
+def test_an_edit_of_a_json_file_reaches_the_descendants_only(trained, truths, tmp_path):
+    truth = next(truth for truth in truths.values() if truth["relations"] and len(truth["objects"]) == 3)
+    (tmp_path / "scene.JSON").write_text(json.dumps(truth))
+    before = [item["attributes"][MATHS] for item in truth["objects"]]
+
+    def places(*changes, **options):
+        (line,) = edit(str(trained / "run"), str(tmp_path / "scene.JSON"), changes, **options)
+        return [item["attributes"][MATHS] for item in json.loads(line)["objects"]]
+
+    move = ("set", f"0.{MATHS}=0.5")
+    assert places() == before
+    assert places(move) == [pytest.approx(0.5), pytest.approx(before[1] + 0.5 - before[0], abs=0.05), before[2]]
+    assert places(move, propagate=False)[1:] == before[1:]
+    assert places(("remove", "2"), ("add", MARKUP), ("reparent", "3 r0 0"))[2] == pytest.approx(before[0] + 2, abs=0.1)
+    for change, message in [(("set", "size"), "write it like"), (("remove", "7"), "no object 7")]:
+        with pytest.raises(InputError, match=message):
+            places(change)
+
+
+def test_a_sampled_image_can_be_edited(pictured, trained, tmp_path):
+    run, image = str(pictured / "run"), str(tmp_path / "drawn/000001.png")
+    list(sample(run, 2, labels="cube, torus", out=str(tmp_path / "drawn")))
+    list(edit(run, image, [("add", "cube")], out=str(tmp_path / "edited")))
+    before, after = (json.loads((tmp_path / f"edited/{name}.json").read_text()) for name in ("before", "after"))
+    assert len(after["objects"]) == len(before["objects"]) + 1
+    assert Image.open(tmp_path / "edited/after.png").size == (32, 24)
+    with pytest.raises(InputError, match="not an empty folder"):
+        list(sample(run, out=str(tmp_path / "drawn")))
+    with pytest.raises(InputError, match=r"000001\.png: the model was trained on attributes"):
+        list(edit(str(trained / "run"), image, []))
 
 
 def test_graphml_holds_parallel_edges_and_their_evidence():

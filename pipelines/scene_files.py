@@ -1,0 +1,106 @@
+"""Single scenes as loose files: an image or a JSON file in, and the members of the scene format out. No Ray."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lcm.composing.composition import Composition, place_of
+from lcm.errors import InputError
+from lcm.inference import Triples
+from lcm.model import Model
+from lcm.scenes import Scenes
+from lcm.schema import Attribute
+from pipelines import storage
+from pipelines.shards.images import decode_image, encode_png
+from pipelines.shards.limits import Limits
+from pipelines.shards.problems import Damage
+from pipelines.shards.records import decode_record
+
+
+def read_scene(url: str | os.PathLike[str], model: Model, limits: Limits = Limits()) -> Scenes:  # noqa: B008
+    """One scene for `model.infer` or `model.edit`, from an image, or from a `.json` file in the scene format."""
+    url, found = storage.absolute(url), model.found
+    storage.probe(url)
+    data, images = storage.read(url), None
+    labels: Sequence[str | None] = ()
+    objects: Sequence[Mapping[str, Any]] = ()
+    scene: Mapping[str, Any] = {}
+    try:
+        if url.lower().endswith(".json"):
+            record = decode_record(data, limits)
+            labels, objects, scene = record.labels, record.attributes, record.scene
+            if not any(axis.name in values for values in objects for axis in found.attributes):
+                raise Damage(f"no object has any of the attributes {', '.join(model.graph.attributes)}")
+        elif model.schema.supervision == "attributes":
+            raise Damage("the model was trained on attributes, so it needs a .json file")
+        else:
+            images = torch.tensor(decode_image(data, model.schema.image_size, limits.max_pixels).pixels)[None]
+        return Scenes(
+            identity=torch.zeros(1, dtype=torch.int64),
+            count=torch.tensor([len(objects) if images is None else -1]),
+            labels=torch.tensor(
+                [[found.labels.index(n) if n in found.labels else -1 for n in labels]], dtype=torch.int64
+            ),
+            values=_coded(objects, found.attributes)[None],
+            scene_values=_coded([scene], found.scene_attributes),
+            images=images,
+        )
+    except (Damage, InputError) as error:
+        raise InputError(f"{url}: {error}") from None
+
+
+def to_records(model: Model, objects: Scenes, triples: Triples) -> list[dict[str, Any]]:
+    """Each scene as `KEY.truth.json` would hold it, with the probability of each relation."""
+    found = model.found
+    rows = zip(*(column.tolist() for column in (objects.count, objects.labels, objects.values)), strict=True)
+    records: list[dict[str, Any]] = [
+        {
+            "objects": [
+                {"label": found.labels[label] if label >= 0 else None, "attributes": _named(row, found.attributes)}
+                for label, row in zip(labels[: max(count, 0)], values, strict=False)
+            ],
+            "scene": _named(scene_values, found.scene_attributes),
+            "relations": [],
+        }
+        for (count, labels, values), scene_values in zip(rows, objects.scene_values.tolist(), strict=True)
+    ]
+    columns = {name: column.tolist() for name, column in vars(triples).items()}
+    for row in zip(*columns.values(), strict=True):
+        relation = dict(zip(columns, row, strict=True))
+        relation["predicate"] = model.graph.predicates[relation["predicate"]]
+        records[relation.pop("scene")]["relations"].append(relation)
+    return records
+
+
+def to_files(record: Mapping[str, Any], composition: Composition, scene: int) -> Iterator[tuple[str, bytes]]:
+    """The ending and contents of each file of one scene."""
+    yield "json", json.dumps({"format": 1, **record}, indent=1).encode()
+    if composition.images is not None and composition.masks is not None:
+        yield "png", encode_png((255 * composition.images[scene].float().clamp(0, 1)).round().byte().cpu().numpy())
+        yield "mask.png", encode_png(composition.masks[scene].cpu().numpy())
+
+
+def _named(values: Sequence[float], axes: Sequence[Attribute]) -> dict[str, float | str | None]:
+    return {
+        axis.name: None if math.isnan(value) else axis.words[int(value)] if axis.words else value
+        for axis, value in zip(axes, values, strict=True)
+    }
+
+
+def _coded(rows: Sequence[Mapping[str, Any]], axes: Sequence[Attribute]) -> Tensor:
+    def code(value: Any, axis: Attribute) -> float:
+        if value in (None, ""):
+            return math.nan
+        if axis.words:
+            return place_of(value, axis.words, f"word for {axis.name},")
+        if isinstance(value, str):
+            raise InputError(f"{axis.name} takes a number, not {value!r}")
+        return value
+
+    coded = [[code(row.get(axis.name), axis) for axis in axes] for row in rows]
+    return torch.tensor(coded, dtype=torch.float64).reshape(len(rows), len(axes))
