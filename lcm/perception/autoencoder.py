@@ -105,7 +105,8 @@ class Autoencoder(nn.Module):
 
         view = view.sparse(0)
         layers = arrange(percepts, self.decoder(percepts), view.backgrounds, view.grid)
-        colours, salient = layers.best_colours(view.images.flatten(2)), salience(view.images, view.backgrounds)
+        colours = layers.best_colours(view.images.flatten(2))
+        salient = salience(view.images, view.backgrounds, self.decoder.shadiness())
         gains = assign_credit(view.images, salient, layers, colours, self.retina.contrast).gains
         chosen = percepts.present & (gains > 2 * self.settings.smallest_object * (-heights).sigmoid())
         return percepts.keep(chosen & (chosen.cumsum(1) <= self.slots))

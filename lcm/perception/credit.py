@@ -28,11 +28,15 @@ def distance(first: Tensor, second: Tensor) -> Tensor:
     return ((difference * difference).sum(1) + 4e-4).sqrt() - 0.02
 
 
-def salience(images: Tensor, backgrounds: Tensor) -> Tensor:
-    """[S, 3, ...] -> [S, ...]: the distance from the background, mostly forgiven where a shadow would explain it."""
+def salience(images: Tensor, backgrounds: Tensor, shadiness: Tensor | float = 1.0) -> Tensor:
+    """[S, 3, ...] -> [S, ...]: the distance from the background, mostly forgiven where a shadow would explain it.
+
+    With `shadiness` 0 nothing is forgiven, so that grey objects on a lighter grey are found.
+    """
     factor = ((images * backgrounds).sum(1) / (backgrounds.square().sum(1) + 1e-4)).clamp(_DARKEST_SHADOW, 1)
     whole = distance(images, backgrounds)
-    return whole.minimum(2.5 * distance(images, backgrounds * factor[:, None]) + _SHADOW_DISCOUNT * whole)
+    forgiven = whole.minimum(2.5 * distance(images, backgrounds * factor[:, None]) + _SHADOW_DISCOUNT * whole)
+    return whole + shadiness * (forgiven - whole)
 
 
 def pooled(error: Tensor) -> Tensor:

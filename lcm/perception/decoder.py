@@ -12,6 +12,7 @@ Grid = tuple[Tensor, Tensor]  # The y of each row and the x of each column, in w
 SIDE = 24  # Texels per side of a sprite.
 RADIUS = 4.5  # Texels: the root-mean-square radius at which every shape is drawn.
 _SHADE_REACH = 1.6  # The shading layer is this much wider than the sprite.
+_FAINT_SHADING = 0.008
 _SOLID = 12.0  # The largest logit of opacity.
 
 
@@ -43,6 +44,7 @@ class Sprites:
 class SpriteDecoder(nn.Module):
     def __init__(self, code_size: int, kinds: int, width: int = 128) -> None:
         super().__init__()
+        self.code_size = code_size
         self.labels = nn.Parameter(torch.randn(kinds, 16) * 0.5)
         self.body = _network(16 + code_size, width, 2 * SIDE**2)
         self.shade = _network(16 + code_size + SHADE_CODE, width // 2, SIDE**2)
@@ -55,8 +57,16 @@ class SpriteDecoder(nn.Module):
         logits = _SOLID * ((3 * shape + disc) / _SOLID).tanh()
         opacity, texture = logits.detach().sigmoid(), 0.5 * (0.5 * texture).tanh()
         level = (opacity * texture).sum((-2, -1), keepdim=True) / opacity.sum((-2, -1), keepdim=True)
-        shading = 0.8 * (self.shade(described).unflatten(-1, (SIDE, SIDE)) - 3).sigmoid()
-        return Sprites(logits, 1 + texture - level, shading)
+        return Sprites(logits, 1 + texture - level, self._shading(described))
+
+    @torch.no_grad()
+    def shadiness(self) -> Tensor:
+        """1 at first and wherever objects cast shadows; it falls to 0 as training finds the shading layer useless."""
+        typical = nn.functional.pad(self.labels, (0, self.code_size + SHADE_CODE))
+        return (self._shading(typical).mean() / _FAINT_SHADING).clamp_max(1)
+
+    def _shading(self, described: Tensor) -> Tensor:
+        return 0.8 * (self.shade(described).unflatten(-1, (SIDE, SIDE)) - 3).sigmoid()
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def losses(autoencoder: Autoencoder, scenes: Scenes, seed: int, step: int, team:
     view = autoencoder.retina(scenes.images)
     seen = stimulus(view.images, view.backgrounds, contrast)
     view = view.sparse(step)
-    pixels, salient = view.images.flatten(2), salience(view.images, view.backgrounds)
+    pixels, salient = view.images.flatten(2), salience(view.images, view.backgrounds, autoencoder.decoder.shadiness())
 
     heat = autoencoder.detector(seen)
     taught = step >= _BOOTSTRAP or bool(autoencoder.inherited)
