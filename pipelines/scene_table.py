@@ -66,7 +66,7 @@ def _relations(triples: Triples, scenes: int, predicates: Sequence[str]) -> pa.L
 
 def _encode_masks(masks: NDArray, sizes: Sequence[tuple[int, int] | None]) -> pa.Array:
     encoded = [
-        size and imagecodecs.png_encode(resize_masks(mask, *size), level=1)
+        size and imagecodecs.png_encode(resize_masks(mask, *size), level=1, filter=imagecodecs.PNG.FILTER.NONE)
         for mask, size in zip(masks, sizes, strict=True)
     ]
     return pa.array(encoded, pa.binary())

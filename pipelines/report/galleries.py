@@ -69,12 +69,12 @@ def _samples(model: Model) -> Iterator[Strip]:
 
 
 def _counterfactuals(model: Model, scenes: Scenes, seen: Inference) -> Iterator[Strip]:
-    """For each cause of each predicate, in its first scene: the cause goes to its farther quartile."""
+    """For each cause of each predicate, in one of its first scenes: the cause goes to its farther quartile."""
     triples, axes = seen.triples, model.found.attributes
     causes = dict.fromkeys((edge.predicate or "", edge.cause) for edge in model.graph.edges if edge.scope == "relation")
-    for predicate, cause in causes:
+    for turn, (predicate, cause) in enumerate(causes):
         column = [axis.name for axis in axes].index(cause)
-        for row in (triples.predicate == model.graph.predicates.index(predicate)).nonzero()[:1, 0]:
+        for row in (triples.predicate == model.graph.predicates.index(predicate)).nonzero()[: turn + 1, 0][-1:]:
             at, parent = int(triples.scene[row]), int(triples.object[row])
             values, scene = seen.objects.values[..., column], scenes[at : at + 1]
             quartiles = values.nanquantile(values.new_tensor([0.25, 0.75]), interpolation="nearest")

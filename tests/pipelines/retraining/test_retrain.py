@@ -144,6 +144,22 @@ def test_a_changed_mechanism_is_reported_as_its_edge(registry, tmp_path, world, 
     assert (outcome.status, outcome.notes[1:]) == ("published", lines)
 
 
+def test_a_changed_relation_and_a_changed_scene_edge_are_reported(ray_session, tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "train", train_here)
+    for seed, slope in enumerate([1, 0.5]):
+        generator, members = np.random.default_rng(seed), []
+        for index in range(1000):
+            light, x, y, first, second = generator.uniform(-1, 1, 5).tolist()
+            y = 3 + slope * x + 0.1 * y if index % 2 else y
+            objects = [{"attributes": {"x": a, "tone": slope * light + 0.3 * b}} for a, b in ((x, first), (y, second))]
+            members.append(
+                (f"{seed}-{index}.json", json.dumps({"objects": objects, "scene": {"light": light}}).encode())
+            )
+        storage.write(str(tmp_path / "data/0.tar"), pack(members))
+        outcome = retrain(tmp_path / "data", tmp_path / "registry", **{"structure.paradigm": "OCL"})
+    assert sorted(outcome.notes[1:]) == ["changed: light → tone (scene)", "changed: x → x (relation r0)"]
+
+
 def test_new_labels_words_and_attributes(registry, data):
     write_shard(data / "1.tar", 1, novel=True)
     assert retrain(data, registry).status == "published"
