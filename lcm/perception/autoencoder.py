@@ -57,7 +57,7 @@ class Autoencoder(nn.Module):
     @torch.no_grad()
     def see(self, images: Tensor) -> Seen:
         """g_e: uint8 [S, H, W, 3] -> percepts, padded to `slots`."""
-        views = (self.retina(images[rows]) for rows in _chunks(len(images)))
+        views = (self.retina(images[rows]) for rows in self._chunks(len(images), self.retina.frame))
         parts = [self._measure(self._detect(view), view) for view in views]
         slots = torch.arange(self.slots, device=self.inherited.device)
 
@@ -86,7 +86,7 @@ class Autoencoder(nn.Module):
     def picture(self, percepts: Percepts, code: Tensor, size: Size) -> tuple[Tensor, Tensor]:
         """Images [S, 3, *size] and instance masks [S, *size], in bounded memory."""
         images, masks = [], []
-        for rows in _chunks(len(code)):
+        for rows in self._chunks(len(code), size):
             image, layers = self.paint(percepts[rows, : slots_needed(percepts.present[rows])], code[rows], size)
             images.append(image)
             masks.append(layers.owners().unflatten(1, size))
@@ -129,7 +129,7 @@ class Autoencoder(nn.Module):
             trusted=(visible > 0.6) & (wrong < 0.25 * shown),
         )
 
-
-def _chunks(scenes: int) -> list[slice]:
-    """Small enough to stay in a processor's cache; one even for no scenes."""
-    return [slice(first, first + 64) for first in range(0, max(scenes, 1), 64)]
+    def _chunks(self, scenes: int, size: Size) -> list[slice]:
+        """Small enough to stay in a processor's cache; one even for no scenes."""
+        length = min(64, 1 + 2**22 // (self.slots * size[0] * size[1]))
+        return [slice(first, first + length) for first in range(0, max(scenes, 1), length)]

@@ -13,7 +13,9 @@ Array = NDArray[np.float64]
 
 _KNOTS = 15
 _MOST_KINDS = 12  # With more labels, they shift an output but have no slopes of their own.
-_MOST_TERMS = 10
+_MOST_INPUTS = 100  # With more inputs, as long lists of words give, every term is a plain line.
+_MOST_TERMS = 16
+_MOST_ROWS = 4000
 _FLOOR = 1e-4  # The share of an output's variance that is not worth explaining.
 
 
@@ -29,15 +31,16 @@ class SparseRegression(nn.Module):
 
     def __init__(self, inputs: int, kinds: int, outputs: int) -> None:
         super().__init__()
-        self.sloped = kinds if 1 < kinds <= _MOST_KINDS else 0
-        width = 1 + _KNOTS + self.sloped
+        knots = _KNOTS if inputs <= _MOST_INPUTS else 0
+        self.sloped = kinds if knots and 1 < kinds <= _MOST_KINDS else 0
+        width = 1 + knots + self.sloped
         labelled = set(range(kinds + 1))
         self.terms = [labelled]
         for first in range(kinds + 1, kinds + 1 + inputs * width, width):
-            hinges = range(first + 1, first + 1 + _KNOTS)
+            hinges = range(first + 1, first + 1 + knots)
             self.terms += [{first}, {first, *hinges[3::4]}, {first, *hinges}]
             self.terms += [labelled | set(range(hinges.stop, first + width))] if self.sloped else []
-        shapes = {"centre": (inputs,), "scale": (inputs,), "knots": (inputs, _KNOTS), "error": (outputs,)}
+        shapes = {"centre": (inputs,), "scale": (inputs,), "knots": (inputs, knots), "error": (outputs,)}
         for name, shape in {**shapes, "weights": (kinds + 1 + inputs * width, outputs)}.items():
             self.register_buffer(name, torch.full(shape, float(name == "scale"), dtype=torch.float64))
 
@@ -55,12 +58,12 @@ class SparseRegression(nn.Module):
         self.centre.copy_(inputs.nanmean(0).nan_to_num())
         spread = (inputs - self.centre).square().nanmean(0).sqrt()
         self.scale.copy_(torch.where(spread > 1e-12 * self.centre.abs(), spread, torch.inf))
-        ranks = torch.arange(1, _KNOTS + 1) * len(inputs) // (_KNOTS + 1)
+        ranks = torch.arange(1, self.knots.shape[1] + 1) * len(inputs) // (_KNOTS + 1)
         self.knots.copy_(self._standardised(inputs).sort(0).values[ranks].T)
         design = self._design(inputs, kind).cpu().numpy()
         for index, output in enumerate(outputs.double().cpu().numpy().T):
-            known = np.isfinite(output)
-            if known.any():
+            known = np.flatnonzero(np.isfinite(output))[:_MOST_ROWS]
+            if len(known):
                 weights, self.error[index] = _fit(design[known], output[known], self.terms, robust)
                 self.weights[:, index] = torch.from_numpy(weights)
 
@@ -102,7 +105,7 @@ def _select(design: Array, output: Array, terms: list[set[int]]) -> list[int]:
     def cost(chosen: frozenset[int]) -> float:
         used = columns(chosen)
         error = output @ output - moments[used] @ _ridge(gram[np.ix_(used, used)], moments[used])
-        return np.log(max(error, 0) / rows + _FLOOR) + price * len(used) if 2 * len(used) <= rows + 1 else np.inf
+        return np.log(max(float(error), 0) / rows + _FLOOR) + price * len(used) if 2 * len(used) <= rows + 1 else np.inf
 
     chosen: frozenset[int] = frozenset()
     for _ in range(_MOST_TERMS):

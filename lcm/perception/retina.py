@@ -94,7 +94,7 @@ class Retina(nn.Module):
 
     def _pixels(self, images: Tensor) -> Tensor:
         planes = images.to(self.contrast.device).permute(0, 3, 1, 2).contiguous()
-        return _resize(planes.to(self.contrast.dtype).div_(255), self.size)
+        return torch.cat([_resize(some.to(self.contrast.dtype).div_(255), self.size) for some in planes.split(64)])
 
 
 def _side(size: Size) -> float:

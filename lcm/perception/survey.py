@@ -21,9 +21,12 @@ class Survey:
     def take(cls, source: Source, team: Team, annotations: bool) -> "Survey":
         """The first scenes and, with `annotations`, the first that have attributes and that have scene attributes."""
         kept: list[Scenes] = []
-        for batch in source.scan("train", 4096):
-            kept = [_first(Scenes.concatenate([*kept, _first(batch, annotations)]), annotations)]
-        everyone = Scenes(**{name: team.gather(column) for name, column in vars(kept[0]).items()})
+        for batch in source.scan("train", _PLAIN):
+            kept.append(batch)
+            if len(kept) > 4:
+                kept = [_first(Scenes.concatenate(kept), annotations)]
+        mine = _first(Scenes.concatenate(kept), annotations)
+        everyone = Scenes(**{name: team.gather(column) for name, column in vars(mine).items()})
         return cls(_first(everyone, annotations))
 
     @property

@@ -21,6 +21,8 @@ from lcm.team import Team
 
 __all__ = ["Reading", "Rendering", "Vision"]
 
+FEWEST_ANCHORS = 30
+
 
 @dataclass(frozen=True)
 class Rendering:
@@ -111,9 +113,9 @@ class Vision(nn.Module):
         return consistency_loss(self.autoencoder, reading.percepts, reading.background, team)
 
     def unbound(self, scenes: Scenes, team: Team) -> str | None:
-        """Why the slots cannot be taken for objects, or None if they can."""
+        """Why what the slots hold cannot be trusted to give a graph, or None if it can."""
         count = torch.full_like(scenes.count, -1) if self.found.supervision == "none" else scenes.count
-        return binding_failure(self.autoencoder, _images(scenes), count, team)
+        return binding_failure(self.autoencoder, _images(scenes), count, team) or self._too_few_anchors()
 
     def warm_start(self, old: "Vision") -> None:
         """Take the networks of `old`, with labels matched by name. Backgrounds and the readout are fitted anew."""
@@ -121,6 +123,16 @@ class Vision(nn.Module):
             new: old.found.labels.index(name) for new, name in enumerate(self.found.labels) if name in old.found.labels
         }
         self.autoencoder.inherit(old.autoencoder, rows if self.found.labels else {0: 0})
+
+    def _too_few_anchors(self) -> str | None:
+        if self.survey is None or self.found.supervision != "anchored" or not self.found.attributes:
+            return None
+        annotated = int(self.survey.scenes.values.isfinite().any(2).sum())
+        if annotated >= FEWEST_ANCHORS:
+            return None
+        return (
+            f"only {annotated} training objects have attributes, and {FEWEST_ANCHORS} are needed to learn to read them"
+        )
 
     def _describe(self, seen: Seen, identity: Tensor) -> Reading:
         present = seen.percepts.present

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lcm.worlds.staged import Picture
 
-Field = NDArray[np.float32]
+Field = NDArray[np.floating]
 
 
 class Canvas:

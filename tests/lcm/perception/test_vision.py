@@ -110,6 +110,11 @@ def test_slots_that_have_not_bound_are_reported(vision, untrained, data):
     assert vision.unbound(replace(data.held_out, images=speckled), Solo())
 
 
+def test_too_few_annotations_are_reported(vision, data):
+    vision.prepare(MemorySource(data.train[115:300]), Solo())
+    assert f"only {data.train.count[115:120].sum()} training objects" in vision.unbound(data.held_out, Solo())
+
+
 def test_an_untrained_model_calibrates_and_reads_nothing(untrained, data):
     untrained.calibrate(Solo())
     reading = untrained.perceive(data.held_out.images[:3])
