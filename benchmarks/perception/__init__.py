@@ -1,0 +1,1 @@
+"""Runs from pixels: every world and supervision mode, outside data, and Slot Attention as the peer."""

@@ -1,0 +1,84 @@
+"""Runs from pixels, with default settings, on 20,000 scenes. Name cases to run only those; each takes 2 to 4 minutes.
+
+A case of a world is WORLD-SUPERVISION-SEED. The seed draws the scenes and the weights and, for `sprites`, the world.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+from benchmarks.perception import outside
+from benchmarks.perception.identifiability import outside_the_strip
+from benchmarks.perception.stage import Stage
+from benchmarks.record import Record
+from lcm.model import Model
+from lcm.schema import Supervision
+from lcm.settings import ObjectiveSettings, Recipe
+from lcm.worlds.catalogue import make_world
+
+CASES = (
+    *(f"tabletop-labels-{seed}" for seed in range(3)),
+    *(f"sprites-labels-{seed}" for seed in (100, 101, 102)),
+    *("sprites-none-100", "solids-anchored-0", "strip-none-0", "tetrominoes", "kandinsky", "steps", "race"),
+)
+
+
+def world_case(case: str) -> dict[str, Any]:
+    """Seed 0 of a world with an `unseen` split also gives β = 0, from the same first stage."""
+    name, supervision, number = case.split("-")
+    seed = int(number)
+    stage = Stage.of(make_world(name, seed if name == "sprites" else 0), cast(Supervision, supervision), seed)
+    perception, first = stage.train(Recipe(seed=seed), until="perceive")
+    model, rest = stage.train(Recipe(seed=seed), perception)
+    edges = [f"{edge.cause}>{edge.effect}" for edge in model.graph.edges if edge.scope != "relation"]
+    figures: dict[str, Any] = {
+        **stage.score(model),
+        "seconds": round(first + rest),
+        "edges": edges,
+        "withheld": model.graph.withheld,
+    }
+
+    def unseen(model: Model) -> dict[str, float]:
+        scores = stage.score(model, "unseen")
+        scores = {key: scores[key] for key in ("fg_ari", "mse", "mcc", "f1_per_scene", "right_count") if key in scores}
+        return scores | (outside_the_strip(stage, model) if name == "strip" else {})
+
+    if seed == 0 and "unseen" in stage.world.splits:
+        without, _ = stage.train(Recipe(seed=seed, objective=ObjectiveSettings(beta=0)), perception)
+        figures |= {"unseen": unseen(model), "unseen_without_cc": unseen(without)}
+    return figures
+
+
+def speed_case(case: str) -> dict[str, Any]:
+    from benchmarks.perception import speed  # Only these cases need the `slot-attention` package.
+
+    return speed.steps() if case == "steps" else speed.race()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
+    parser.add_argument("--tetrominoes", type=Path, help="a TFRecord file of DeepMind's Tetrominoes")
+    parser.add_argument("--kandinsky", type=Path, help="a folder of Kandinsky patterns")
+    parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir()) / "lcm-perception")
+    parser.add_argument("--fresh", action="store_true")
+    arguments = parser.parse_args()
+    record = Record("perception", fresh=arguments.fresh)
+    others: dict[str, Callable[[Path, Path], dict[str, Any]]] = {
+        "tetrominoes": outside.tetrominoes,
+        "kandinsky": outside.kandinsky,
+    }
+    for case in arguments.cases:
+        if case not in others:
+            record.measure(case, partial(speed_case if case in ("steps", "race") else world_case, case))
+        elif source := getattr(arguments, case):
+            record.measure(case, partial(others[case], source, arguments.work / case))
+        else:
+            print(f"{case} is skipped: it needs --{case}")
+
+
+if __name__ == "__main__":
+    main()
