@@ -6,26 +6,33 @@ from itertools import combinations, product
 
 from lcm.search.court import Court, Gain, Rows
 from lcm.search.fitting import Fit, fit_equation
-from lcm.search.screening import Pool
+from lcm.search.screening import Pool, Selection
 from lcm.structure.table import Column, arranged
 
+SCREENED = 7
+"""The first screen, of all causes at once, looks at this many features of each number."""
 INTERACTING = 5
 """Products are tried among this many of the strongest causes."""
 SUSPECTS = 3
 """And among this many that move only the attribute's square, as the factors of a product with mean 0 do."""
+MOST_COLUMNS = 96
+"""In a number's equation; a word's has a third as many."""
+PLAIN = 4
+"""A cause that earns this many times its price in the screen is tested only by a thorough chooser."""
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
     fit: Fit
-    gains: dict[int, Gain]  # by cause, numbered as in `Rules`: what the equation loses without it
+    causes: frozenset[int]  # numbered as in `Rules`
+    gains: dict[int, Gain]  # what the equation loses without each cause that was tested
 
 
 class Chooser:
     """Remembers its answers: a search over orders asks nearly the same questions many times."""
 
-    def __init__(self, court: Court, rows: Rows, normal: bool = False) -> None:
-        self.court, self.rows, self.normal = court, rows, normal
+    def __init__(self, court: Court, rows: Rows, *, normal: bool = False, thorough: bool = False) -> None:
+        self.court, self.rows, self.normal, self.thorough = court, rows, normal, thorough
         self.count = court.total(rows.weight)
         self.price = court.price(self.count)
         self.width = len(court.coding.variables)
@@ -46,41 +53,48 @@ class Chooser:
         if (target, allowed) not in self._shortlists:
             _, causes = self._select(self._everything, target, allowed)
             square = self._columns(target)[1:2] if not self.court.coding.variables[target].discrete else []
-            suspects = self._everything.select(square, 0.0, allowed, most=2 * SUSPECTS)[1] if square else []
-            interacting = frozenset(causes[:INTERACTING] + suspects[:SUSPECTS])
+            suspects = self._everything.select(square, 0.0, allowed, (), 2 * SUSPECTS)[1] if square else {}
+            interacting = frozenset([*causes][:INTERACTING] + [*suspects][:SUSPECTS])
             self._shortlists[target, allowed] = (interacting.union(causes), interacting)
         return self._shortlists[target, allowed]
 
     @cached_property
     def _everything(self) -> Pool:
         causes = self.width + (0 if self.rows.parent is None else self.court.coding.attributes)
-        return Pool(self.court, self.rows, arranged(column for each in range(causes) for column in self._columns(each)))
+        return Pool(
+            self.court,
+            self.rows,
+            arranged(column for each in range(causes) for column in self._columns(each, SCREENED)),
+        )
 
     def _decide(self, target: int, shortlist: frozenset[int], interacting: frozenset[int]) -> Choice:
         """Select columns, then drop the weakest cause for as long as one fails to earn its price."""
         if not shortlist:
-            return Choice(self._fit(target, []), {})
-        plain = [column for cause in (target, *shortlist) for column in self._columns(cause)]
+            return Choice(self._fit(target, []), frozenset(), {})
+        plain = self._columns(target, 1) + [column for cause in shortlist for column in self._columns(cause)]
         pool = Pool(self.court, self.rows, arranged(plain + self._products(interacting)), target)
         columns, causes = self._select(pool, target, shortlist)
         while True:
             fit = self._fit(target, columns)
-            without = {cause: self._select(pool, target, frozenset(causes) - {cause}) for cause in causes}
+            doubtful = [cause for cause, loss in causes.items() if self.thorough or loss < PLAIN * self.price]
+            without = {cause: self._select(pool, target, frozenset(causes) - {cause}) for cause in doubtful}
             gains = {
                 cause: self.court.gain(self.rows.weight * (fit.log_prob - self._fit(target, fewer).log_prob))
                 for cause, (fewer, _) in without.items()
             }
-            optional = [cause for cause in causes if cause not in self.court.rules.required[target]]
+            optional = [cause for cause in doubtful if cause not in self.court.rules.required[target]]
             weak = [cause for cause in optional if not gains[cause].exceeds(self.price)]
             if not weak:
-                return Choice(fit, gains)
+                return Choice(fit, frozenset(causes), gains)
             columns, causes = without[min(weak, key=lambda cause: gains[cause].nats)]
 
-    def _select(self, pool: Pool, target: int, allowed: frozenset[int]) -> tuple[list[Column], list[int]]:
-        variable, outputs = self.court.coding.variables[target], self._columns(target)
+    def _select(self, pool: Pool, target: int, allowed: frozenset[int]) -> Selection:
+        variable = self.court.coding.variables[target]
         floor = 0.01 if variable.discrete else variable.resolution**2 / 12
         required = sorted(self.court.rules.required[target] & allowed)
-        return pool.select(outputs if variable.discrete else outputs[:1], floor, allowed, required)
+        return pool.select(
+            self._columns(target, 1), floor, allowed, required, MOST_COLUMNS // (3 if variable.discrete else 1)
+        )
 
     def _fit(self, target: int, columns: list[Column]) -> Fit:
         key = (target, arranged([Column(False, 0), *columns]))
@@ -88,15 +102,15 @@ class Chooser:
             self._fits[key] = fit_equation(self.court, self.rows, *key, normal=self.normal)
         return self._fits[key]
 
-    def _columns(self, cause: int) -> list[Column]:
-        return [Column(cause >= self.width, feature) for feature in self.court.coding.span(cause % self.width)]
+    def _columns(self, cause: int, smoothest: int | None = None) -> list[Column]:
+        """All features of a word, and so many of a number."""
+        variable = cause % self.width
+        limit = None if self.court.coding.variables[variable].discrete else smoothest
+        return [Column(cause >= self.width, feature) for feature in self.court.coding.span(variable)[:limit]]
 
     def _products(self, causes: frozenset[int]) -> list[Column]:
         """Products of the smoothest features of two causes, both the object's own or both its parent's."""
-        smooth = {
-            cause: self._columns(cause)[: 8 if self.court.coding.variables[cause % self.width].discrete else 3]
-            for cause in sorted(causes)
-        }
+        smooth = {cause: self._columns(cause, 3)[:8] for cause in sorted(causes)}
         return [
             Column(left.of_parent, left.first, right.first)
             for one, other in combinations(smooth, 2)

@@ -39,12 +39,13 @@ def replacement(chooser: Chooser, target: int, allowed: frozenset[int], usual: T
 class Families:
     """The best family of any attribute under any order, with the posterior of `state` held fixed."""
 
-    def __init__(self, court: Court, state: State, order: Order) -> None:
+    def __init__(self, court: Court, state: State, order: Order, thorough: bool = False) -> None:
         self.court, self.state = court, state
-        self.related = [Chooser(court, Rows.related(court.table, each)) for each in state.posterior]
+        self.related = [Chooser(court, Rows.related(court.table, each), thorough=thorough) for each in state.posterior]
         groups = {target: acting_on(state.structure, target) for target in order}
         choosers = {
-            each: Chooser(court, unrelated(court, state.posterior, each)) for each in sorted({*groups.values()})
+            each: Chooser(court, unrelated(court, state.posterior, each), thorough=thorough)
+            for each in sorted({*groups.values()})
         }
         self.usual = {target: choosers[group] for target, group in groups.items()}
         self.near = self._neighbours(order)
@@ -100,8 +101,8 @@ class Families:
             log_prob = log_prob + rows.per_object(
                 rows.weight * torch.nan_to_num(choice.fit.log_prob - rows.pick(usual))
             )
-            parts = 1 + sum(cause >= width for cause in choice.gains)
+            parts = 1 + sum(cause >= width for cause in choice.causes)
             edges, price = edges + parts, price + parts * self.related[index].price
-        causes = frozenset(cause for choice in (root, *related.values()) for cause in choice.gains if cause < width)
+        causes = frozenset(cause for choice in (root, *related.values()) for cause in choice.causes if cause < width)
         price += len(causes) * self.court.price(self.court.objects) / 2
         return Family(root, related, log_prob, causes, edges + len(causes), price)

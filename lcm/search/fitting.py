@@ -112,11 +112,11 @@ def _softmax_regression(
     hits = (values == torch.arange(levels, device=values.device)[:, None]).to(design.dtype)
     weights = design.new_zeros(levels, len(design)) if start is None else start.weights.mean(0).T
     ridge, damping = 0.1, 0.5 if levels == 2 else 0.65
-    for _ in range(3 if start else 9):
+    for _ in range(2 if start else 7):
         chance = (weights @ design).softmax(0)
         parts = zip(((hits - chance) * weight).split(rows.fold_sizes, 1), design.split(rows.fold_sizes, 1), strict=True)
         gradients = court.team.sum(torch.stack([left @ right.T for left, right in parts], dim=2).double())
-        curvature = torch.stack([(design * each) @ design.T for each in chance * (1 - chance) * weight])
+        curvature = torch.stack([(design * each) @ design.T for each in (chance * (1 - chance) + 1e-6) * weight])
         curvature = court.team.sum(curvature.double()) + ridge * torch.eye(len(design)).to(gradients)
         steps = damping * torch.linalg.solve(curvature, gradients - ridge / court.table.folds * weights[..., None])
         step = steps.sum(2)

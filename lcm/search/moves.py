@@ -127,7 +127,13 @@ def _rechosen(court: Court, order: Order, structure: Structure, index: int, prob
         for root in structure.roots
         if root.target not in taken
     ]
-    relation = replace(relation, equations=tuple(offer[0].fit.equation for offer in offers if offer))
+    # An equation that does not read the parent sees each subject many times over, so it gains nothing by the scaling.
+    equations = tuple(
+        choice.fit.equation
+        for choice, gain in filter(None, offers)
+        if choice.fit.equation.causes(court.coding, of_parent=True) or gain > 2 * effective**2 * court.threshold
+    )
+    relation = replace(relation, equations=equations)
     return replace(structure, relations=(*structure.relations[:index], relation, *structure.relations[index + 1 :]))
 
 

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from lcm.search.court import Court, Rows
 from lcm.structure.table import Column
 
-MOST_COLUMNS = 96
 _CHUNK = 8192
+
+Selection = tuple[list[Column], dict[int, float]]
+"""Columns, and their causes in order of entry, each with the nats that least squares loses without it."""
 
 
 class Pool:
@@ -40,18 +42,20 @@ class Pool:
         outputs: Sequence[Column],
         floor: float,
         allowed: Collection[int],
-        required: Collection[int] = (),
-        most: int = MOST_COLUMNS,
-    ) -> tuple[list[Column], list[int]]:
-        """The columns that predict `outputs` down to a variance of `floor`, and their causes in order of entry."""
+        required: Collection[int],
+        most: int,
+    ) -> Selection:
+        """The `most` columns at most that predict `outputs`, down to a variance of `floor`."""
         usable = np.zeros(self.variables, dtype=bool)
         usable[list(allowed)] = True
         places = [self.place[column] for column in outputs]
         step = _Stepwise(self, places, floor)
-        chosen = step.backward(step.forward(usable[self.causes].all(1), required, most), required)
-        agreed = self.court.team.agree(torch.tensor(chosen + [-1] * (most - len(chosen)))).tolist()
-        chosen = [index for index in agreed if index >= 0]
-        return [self.columns[index] for index in chosen], list(dict.fromkeys(self.causes[chosen].ravel().tolist()))
+        chosen, losses = step.backward(step.forward(usable[self.causes].all(1), required, most), required)
+        verdict = np.concatenate([chosen, np.full(most - len(chosen), -1), losses])
+        verdict = self.court.team.agree(torch.from_numpy(verdict)).numpy()
+        chosen = [int(index) for index in verdict[:most] if index >= 0]
+        causes = self.causes[chosen].ravel().tolist()
+        return [self.columns[index] for index in chosen], {cause: verdict[most + cause] for cause in causes}
 
 
 class _Stepwise:
@@ -62,7 +66,8 @@ class _Stepwise:
         self.cross = pool.gram[:, outputs]
         self.variance = pool.gram[outputs, outputs] + floor * pool.count + 1e-9
         self.ridge = 0.05 + 1e-5 * pool.count
-        self.column_price = 2.5 + len(outputs) + pool.court.min_gain * pool.count / 20
+        # Least squares needs many columns to bend as a softmax does by itself, so a word's columns cost more.
+        self.column_price = 2.5 + len(outputs) + pool.court.min_gain * pool.count / (20 if len(outputs) == 1 else 1)
         self.cause_price = pool.court.price(pool.count) / 3
 
     def forward(self, usable: NDArray[np.bool_], required: Collection[int], most: int) -> list[int]:
@@ -95,20 +100,21 @@ class _Stepwise:
                 price = self.column_price + unpaid[first] + unpaid[second] * (first != second)
         return chosen
 
-    def backward(self, chosen: list[int], required: Collection[int]) -> list[int]:
-        """Drop the causes that later ones made needless."""
-        while len(chosen) > 1:
-            inverse = np.linalg.inv(self.gram[np.ix_(chosen, chosen)] + self.ridge * np.eye(len(chosen)))
+    def backward(self, chosen: list[int], required: Collection[int]) -> tuple[list[int], NDArray[np.float64]]:
+        """Drop the causes that later ones made needless. Also gives the loss without each cause that stays."""
+        losses = np.zeros(self.variables)
+        while chosen:
+            inverse = np.linalg.inv(self.gram[chosen][:, chosen] + self.ridge * np.eye(len(chosen)))
             weights = inverse @ self.cross[chosen]
             left = np.maximum(self.variance - (weights * self.cross[chosen]).sum(0), 1e-7 * self.variance)
             causes, worst, dropped = self.causes[chosen], 0.0, None
             for cause in sorted(set(causes.ravel().tolist()) - set(required)):
                 its = np.flatnonzero((causes == cause).any(1))
                 lost = (weights[its] * np.linalg.solve(inverse[its][:, its], weights[its])).sum(0)
-                price = self.cause_price + self.column_price * len(its)
-                if (worth := self.count / 2 * np.log1p(lost / left).sum() - price) < worst:
+                losses[cause] = self.count / 2 * np.log1p(lost / left).sum()
+                if (worth := losses[cause] - self.cause_price - self.column_price * len(its)) < worst:
                     worst, dropped = worth, its
             if dropped is None:
                 break
             chosen = np.delete(chosen, dropped).tolist()
-        return chosen
+        return chosen, losses

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from lcm.search.court import Court
 from lcm.search.families import Families, Order
 from lcm.search.moves import Move, better, grow, revise
-from lcm.search.ordering import best_order
+from lcm.search.ordering import best_order, directions
 from lcm.search.state import State, improve, is_sound
 from lcm.search.verdicts import Verdict, judge
 from lcm.structure.prior import Structure
@@ -61,10 +61,11 @@ def search(
         else:
             families = Families(court, first, order)
             order = best_order(families, order)
-            state = _adopt(court, first, families.structure(order))
+            last = Families(court, first, order, thorough=True) if phase == "judge" else families
+            state = _adopt(court, first, last.structure(order))
             changed = _edges(court, state) != _edges(court, first)
             if phase == "judge":
-                state, verdicts = judge(court, order, state, families)
+                state, verdicts = judge(court, order, state, last, directions(families, order))
         unsettled = (frozenset(PLAN) if changed else position.unsettled) - {phase}
         position = Position(order, state.structure, position.phase + 1, unsettled, verdicts)
         yield position, court, state

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Self
 
 import networkx as nx
@@ -113,15 +114,17 @@ def _price(court: Court, state: State) -> float:
     """Besides its parts, a set of relations pays for doubt over a related pair's predicate.
 
     Two predicates that the data cannot tell apart are one, however much their mixture makes up for a slight misfit.
+    It is most likely to be that where they have the same edges.
     """
     relations, chance = state.structure.relations, state.posterior
     parts = sum(len(each.equations) + len(inherited(court, each)) for each in relations)
-    doubt = sum(
-        court.total(torch.special.entr(chance[members]).sum(0) - torch.special.entr(chance[members].sum(0)))
-        for members in state.structure.forests()
-        if len(members) > 1
-    )
-    return RELATION_EDGES * court.price(court.objects) * len(relations) + court.threshold * parts + doubt / 2
+    price = RELATION_EDGES * court.price(court.objects) * len(relations) + court.threshold * parts
+    for members in state.structure.forests():
+        for one, other in combinations(members, 2):
+            both = chance[[one, other]]
+            doubt = court.total(torch.special.entr(both).sum(0) - torch.special.entr(both.sum(0)))
+            price += doubt / (2 if inherited(court, relations[one]) == inherited(court, relations[other]) else 8)
+    return price
 
 
 def _with_rates(court: Court, structure: Structure, probability: Tensor) -> Structure:

@@ -6,7 +6,7 @@ from lcm.graph import Evidence
 from lcm.search.court import Court, Gain
 from lcm.search.families import Families, Order, allowed_in
 from lcm.search.moves import attempt, reversal
-from lcm.search.ordering import Direction, directions
+from lcm.search.ordering import Direction
 from lcm.search.state import State, improve, inherited
 
 
@@ -22,9 +22,10 @@ class Verdict:
     required: bool = False
 
 
-def judge(court: Court, order: Order, state: State, families: Families) -> tuple[State, tuple[Verdict, ...]]:
-    """`state` must hold the equations that `families` chose under `order`. Returns it less any edge that fails."""
-    turns = directions(families, order)
+def judge(
+    court: Court, order: Order, state: State, families: Families, turns: dict[tuple[int, int], Direction]
+) -> tuple[State, tuple[Verdict, ...]]:
+    """`state` must hold the equations that thorough `families` chose under `order`. Returns it less any edge that fails."""
     state, evidence = _test_relations(court, order, state, families)
     verdicts = []
     for target in order:

@@ -10,7 +10,7 @@ from torch import Tensor
 from lcm.scenes import Scenes
 from lcm.schema import Schema
 
-DEGREE = 9
+DEGREE = 15
 """The highest degree of a number's features."""
 FEW_VALUES = 6
 """A number that takes no more values than this is modelled as a word is."""
