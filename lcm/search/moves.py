@@ -1,8 +1,9 @@
 """Changes to the set of relations. Each starts from a guessed posterior, and is kept if held-out likelihood rises."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations
+from dataclasses import replace
+from itertools import combinations, permutations
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,10 +23,17 @@ PATIENCE = 3
 ROUNDS = 6
 
 
-@dataclass(frozen=True, eq=False)
+class Guess(NamedTuple):
+    """A relation to be. It reserves the effects of its `equations` for its forest."""
+
+    forest: int
+    posterior: Tensor  # [P]
+    equations: tuple[Equation, ...] = ()
+
+
 class Move:
-    removed: tuple[int, ...]
-    added: tuple[tuple[int, Tensor], ...] = ()  # the forest, and a first posterior [P]
+    def __init__(self, removed: Sequence[int], *added: Guess) -> None:
+        self.removed, self.added = removed, added
 
 
 def grow(court: Court, order: Order, state: State) -> Iterator[State]:
@@ -36,7 +44,7 @@ def grow(court: Court, order: Order, state: State) -> Iterator[State]:
         for seed in seeds.ranked():
             if (pair := frozenset((seed.cause, seed.effect))) in tried:
                 continue
-            found = attempt(court, order, state, Move((), ((seed.forest, seeds.posterior(seed)),)), hopeful=True)
+            found = attempt(court, order, state, Move((), Guess(seed.forest, seeds.posterior(seed))), hopeful=True)
             if found:
                 tried.add(pair)
                 last = len(found.structure.relations) - 1
@@ -55,7 +63,7 @@ def grow(court: Court, order: Order, state: State) -> Iterator[State]:
 
 
 def revise(court: Court, order: Order, state: State) -> Iterator[State]:
-    """Drop, merge, turn, detach and split relations until nothing helps. Yields the state after every try."""
+    """Drop, turn, merge, factor, detach and split relations until nothing helps. Yields the state after every try."""
     for _ in range(2 * MOST_RELATIONS):
         for move in _revisions(court, state):
             if (found := better(court, order, state, move)) is not state:
@@ -76,9 +84,12 @@ def attempt(court: Court, order: Order, state: State, move: Move, hopeful: bool 
     kept = [index for index in range(len(old)) if index not in move.removed]
     released = {target for index in move.removed for target in effects(old[index])}
     blank = state.posterior.new_zeros(SIZES)
-    relations = (*(old[index] for index in kept), *(Relation(forest, (), blank) for forest, _ in move.added))
+    relations = (
+        *(old[index] for index in kept),
+        *(Relation(each.forest, each.equations, blank) for each in move.added),
+    )
     structure = replace(state.structure, relations=relations)
-    probability = torch.cat([state.posterior[kept], *(guess[None] for _, guess in move.added)])
+    probability = torch.cat([state.posterior[kept], *(each.posterior[None] for each in move.added)])
     if not move.added:
         return improve(court, structure, probability, 4, released=released)
     fresh, before = range(len(kept), len(relations)), -torch.inf
@@ -100,9 +111,10 @@ def attempt(court: Court, order: Order, state: State, move: Move, hopeful: bool 
 
 def reversal(court: Court, state: State, *indexes: int) -> Move:
     turned = (
-        (state.structure.relations[each].forest, court.table.pairs.turned(state.posterior[each])) for each in indexes
+        Guess(state.structure.relations[each].forest, court.table.pairs.turned(state.posterior[each]))
+        for each in indexes
     )
-    return Move(indexes, tuple(turned))
+    return Move(indexes, *turned)
 
 
 def better(court: Court, order: Order, state: State, move: Move | None) -> State:
@@ -152,19 +164,20 @@ def _revisions(court: Court, state: State) -> Iterator[Move | None]:
     for one, other in combinations(indexes, 2):
         forest, edges = relations[one].forest, set(inherited(court, relations[one]))
         if effects(relations[one]) & effects(relations[other]):
-            yield Move((one, other), ((forest, posterior[one] + posterior[other]),))
+            yield Move((one, other), Guess(forest, posterior[one] + posterior[other]))
         if edges & {edge[::-1] for edge in inherited(court, relations[other])}:
             for ahead, back in ((one, other), (other, one)):
-                yield Move((one, other), ((forest, posterior[ahead] + court.table.pairs.turned(posterior[back])),))
+                yield Move((one, other), Guess(forest, posterior[ahead] + court.table.pairs.turned(posterior[back])))
+    yield from (_factoring(state, whole, part) for whole, part in permutations(indexes, 2))
     for index in indexes:
         yield _detachment(court, state, index)
         for forest in sorted({each.forest for each in relations} - {relations[index].forest}):
-            yield Move((index,), ((forest, posterior[index]),))
+            yield Move((index,), Guess(forest, posterior[index]))
     if len(relations) < MOST_RELATIONS:
         for index in indexes:
             for side in _sides(court, relations[index], posterior[index]):
                 halves = (posterior[index] * side, posterior[index] * ~side)
-                yield Move((index,), tuple((relations[index].forest, half) for half in halves))
+                yield Move((index,), *(Guess(relations[index].forest, half) for half in halves))
 
 
 def _detachment(court: Court, state: State, index: int) -> Move | None:
@@ -174,7 +187,27 @@ def _detachment(court: Court, state: State, index: int) -> Move | None:
     edges = inherited(court, relations[index])
     if not mates or any(effect in effects(mate) for _, effect in edges for mate in mates):
         return None
-    return Move((index,), ((1 + max(each.forest for each in relations), state.posterior[index]),))
+    return Move((index,), Guess(1 + max(each.forest for each in relations), state.posterior[index]))
+
+
+def _factoring(state: State, whole: int, part: int) -> Move | None:
+    """Where one relation does all that another does and more, it may be two that happen to share a parent."""
+    relations, forest = state.structure.relations, state.structure.relations[whole].forest
+    inner = effects(relations[part])
+    if not inner < effects(relations[whole]):
+        return None
+    outer = effects(relations[whole]) - inner
+    insiders = [index for index, each in enumerate(relations) if effects(each) <= inner]
+    outsiders = [index for index, each in enumerate(relations) if effects(each) <= outer]
+    if sum(bool(effects(each) & inner) for each in relations) > 1 + len(insiders):
+        return None
+    rest = tuple(each for each in relations[whole].equations if each.target in outer)
+    apart = 1 + max(each.forest for each in relations)
+    return Move(
+        (whole, *insiders, *outsiders),
+        Guess(forest, state.posterior[[whole, *outsiders]].sum(0), rest),
+        Guess(apart, state.posterior[[whole, *insiders]].sum(0), relations[part].equations),
+    )
 
 
 def _sides(court: Court, relation: Relation, probability: Tensor) -> Sequence[Tensor]:

@@ -60,7 +60,7 @@ def _lead(court: Court, order: Order, state: State, index: int) -> Gain | None:
     """A relation's gain over its reverse. None if the reverse has no edge, or turns back by itself."""
     move = reversal(court, state, index)
     turned = attempt(court, order, state, move)
-    if turned is None or court.total(turned.posterior[-1] * (move.added[0][1] - state.posterior[index])) < 0:
+    if turned is None or court.total(turned.posterior[-1] * (move.added[0].posterior - state.posterior[index])) < 0:
         return None
     return court.gain(state.log_likelihood - turned.log_likelihood)
 

@@ -6,7 +6,7 @@ from lcm.model import Model
 from lcm.scenes import Scenes
 from lcm.schema import Schema
 from lcm.search.court import FOLDS
-from lcm.search.moves import Move
+from lcm.search.moves import Guess, Move
 from lcm.structure.prior import posterior
 from lcm.structure.table import Table
 
@@ -25,6 +25,5 @@ def earlier_relations(start: Model | None, found: Schema, scenes: Scenes) -> Mov
     model = start.structural
     table = Table.of(model.coding, scenes.conformed(found, start.found), model.sizes.dtype, folds=FOLDS)
     _, probability = posterior(model.structure, replace(table, folds=1))
-    return Move(
-        (), tuple((each.forest, guess) for each, guess in zip(model.structure.relations, probability, strict=True))
-    )
+    relations = zip(model.structure.relations, probability, strict=True)
+    return Move((), *(Guess(each.forest, chance) for each, chance in relations))
