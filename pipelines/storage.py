@@ -242,7 +242,7 @@ class _Ranges(io.RawIOBase):
         if not self._waiting and self._fetched < self._size:
             self._waiting = memoryview(read(self._url, self._fetched, min(self._fetched + self._step, self._size)))
             self._fetched += len(self._waiting)
-            self._step = 2**24
+            self._step = min(4 * self._step, 2**24)
         count = min(len(target), len(self._waiting))
         target[:count] = self._waiting[:count]
         self._waiting = self._waiting[count:]

@@ -12,7 +12,7 @@ class DataSettings(Limits):
     """Bad scenes that may be left out, each of them recorded. One more stops the job."""
     memory_gb: NonNegativeFloat | None = None
     """Decoded data up to this size stays in the object store, and larger data streams. Unset: half a node's store."""
-    shuffle_mb: PositiveFloat = 256
+    shuffle_mb: PositiveFloat = 128
     """Decoded scenes that each worker shuffles together when the data streams."""
     readers: PositiveInt = 2
     """Tasks that decode for each worker when the data streams."""
