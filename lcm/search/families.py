@@ -49,15 +49,22 @@ class Families:
         }
         self.usual = {target: choosers[group] for target, group in groups.items()}
         self.near = self._neighbours(order)
+        self.barred: dict[int, frozenset[int]] = {}
         self._known: dict[tuple[Choice, ...], Family] = {}
 
     def under(self, order: Order, target: int) -> Family:
         distant = set(order) - self.near[target]
-        allowed = allowed_in(self.court, order, target) - distant
+        allowed = allowed_in(self.court, order, target) - distant - self.barred.get(target, frozenset())
         key = tuple(chooser.choose(target, allowed) for chooser in (self.usual[target], *self.related))
         if key not in self._known:
             self._known[key] = self._assemble(target, allowed)
         return self._known[key]
+
+    def choices(self, order: Order, target: int) -> list[tuple[Choice, Chooser]]:
+        """Each equation of the family, with the chooser that holds its rows."""
+        family = self.under(order, target)
+        related = [(choice, self.related[index]) for index, choice in family.related.items()]
+        return [(family.root, self.usual[target]), *related]
 
     def structure(self, order: Order) -> Structure:
         families = [self.under(order, target) for target in sorted(order)]

@@ -7,6 +7,7 @@ from lcm.search.court import Court
 from lcm.search.families import Families, Order
 from lcm.search.moves import Move, better, grow, revise
 from lcm.search.ordering import best_order, directions
+from lcm.search.placebo import bar_proxies
 from lcm.search.state import State, improve, is_sound
 from lcm.search.verdicts import Verdict, judge
 from lcm.structure.prior import Structure
@@ -61,7 +62,10 @@ def search(
         else:
             families = Families(court, first, order)
             order = best_order(families, order)
-            last = Families(court, first, order, thorough=True) if phase == "judge" else families
+            last = families
+            if phase == "judge":
+                last = Families(court, first, order, thorough=True)
+                bar_proxies(last, order)
             state = _adopt(court, first, last.structure(order))
             changed = _edges(court, state) != _edges(court, first)
             if phase == "judge":

@@ -29,11 +29,7 @@ def judge(
     state, evidence = _test_relations(court, order, state, families)
     verdicts = []
     for target in order:
-        family = families.under(order, target)
-        choices = [
-            (family.root, families.usual[target]),
-            *((c, families.related[i]) for i, c in family.related.items()),
-        ]
+        family, choices = families.under(order, target), families.choices(order, target)
         causes = {
             each
             for equation in state.structure.equations()

@@ -42,6 +42,11 @@ def abduct(structure: Structure, table: Table, links: Links) -> Tensor:
     return torch.where(table.seen[: len(quantiles)], quantiles, 0.5)
 
 
+def redraw(structure: Structure, table: Table, links: Links, quantiles: Tensor) -> Tensor:
+    """[D, N]: what each attribute alone would be under other noise, with its causes as they are."""
+    return _apply(structure, table, links, quantiles, Equation.value)
+
+
 def realise(structure: Structure, table: Table, links: Links, quantiles: Tensor, held: Tensor | None = None) -> Tensor:
     """[D, N]: the inverse of `abduct`. Where `held` [D, N] is not NaN, it is set from outside: an intervention."""
     return _solve(structure, table, links, quantiles, Equation.value, held)

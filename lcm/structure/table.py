@@ -31,7 +31,7 @@ class Table:
     count: Tensor  # [S]
     fold: Tensor  # [N], ascending
     folds: int = 1
-    jitter: Tensor | None = None  # [D, N]: added to attributes where they are effects
+    dither: Tensor | None = None  # [D, N] in (0, 1): spreads each attribute over its resolution, where it is an effect
 
     @classmethod
     def of(cls, coding: Coding, scenes: Scenes, dtype: torch.dtype, *, dither: bool = False, folds: int = 1) -> Self:
@@ -40,14 +40,12 @@ class Table:
         if folds > 1:
             fold, order = fold.sort(stable=True)
             scenes = scenes[order]
-        count, coded, jitter = scenes.count.clamp_min(0), coding.encode(scenes).to(dtype), None
+        count, coded, noise = scenes.count.clamp_min(0), coding.encode(scenes).to(dtype), None
         if dither:
             # Keyed by rank within the scene, so that the order in which objects are listed does not matter.
             rank = scenes.values.nan_to_num(torch.inf).argsort(dim=1, stable=True).argsort(dim=1)
-            noise = keyed_uniform(scenes.identity, _DITHER, rank.shape[1:]).gather(1, rank)[scenes.present]
-            widths = coded.new_tensor([variable.resolution for variable in coding.variables[: coding.attributes]])
-            jitter = ((noise - 0.5).to(dtype) * widths).T
-        return cls(coding, coded, count, fold.repeat_interleave(count), folds, jitter)
+            noise = keyed_uniform(scenes.identity, _DITHER, rank.shape[1:]).gather(1, rank)[scenes.present].T.to(dtype)
+        return cls(coding, coded, count, fold.repeat_interleave(count), folds, noise)
 
     def __len__(self) -> int:
         return self.coded.shape[1]
@@ -60,7 +58,10 @@ class Table:
     def targets(self) -> Tensor:
         """[D, N]"""
         values = self.filled[: self.coding.attributes]
-        return values if self.jitter is None else values + self.jitter
+        if self.dither is None:
+            return values
+        widths = values.new_tensor([variable.resolution for variable in self.coding.variables[: len(values)]])
+        return values + (self.dither - 0.5) * widths[:, None]
 
     @cached_property
     def seen(self) -> Tensor:

@@ -1,0 +1,1 @@
+"""Graph recovery from attributes, beside published methods."""

@@ -1,0 +1,69 @@
+"""The posterior over relations under a mechanical world's own equations and its own way of building scenes."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from benchmarks.drawing import Truth
+from lcm.worlds.mechanical import Law, MechanicalWorld
+
+DENSITIES = {
+    "normal": stats.norm(),
+    "uniform": stats.uniform(-(3**0.5), 2 * 3**0.5),
+    "laplace": stats.laplace(0, 0.5**0.5),
+    "gumbel": stats.gumbel_r(-0.45, 0.78),
+    "exponential": stats.expon(-1),
+}
+
+
+def true_posterior(world: MechanicalWorld, truths: Sequence[Truth], slots: int) -> Tensor:
+    """[S, K subject, K object, R], for a world of one forest whose attributes are all plain numbers."""
+    posterior = torch.zeros(len(truths), slots, slots, len(world.predicates))
+    for count in range(2, slots + 1):
+        scenes = [index for index, truth in enumerate(truths) if len(truth["objects"]) == count]
+        if scenes and world.predicates:
+            posterior[scenes, :count, :count] = _posterior(world, [truths[index] for index in scenes], count).float()
+    return posterior
+
+
+def _posterior(world: MechanicalWorld, truths: Sequence[Truth], count: int) -> Tensor:
+    """Objects came one by one in an unknown order, so sum over the orders, by the subsets that came first."""
+    labels = np.array([[each["label"] for each in truth["objects"]] for truth in truths])
+    own = {
+        name: (np.array([[each["attributes"][name] for each in truth["objects"]] for truth in truths]) - node.origin)[
+            ..., None
+        ]
+        / node.unit
+        for name, node in world.nodes.items()
+    }
+    parent = {name: values.transpose(0, 2, 1) for name, values in own.items()}
+    for name, node in world.scene.items():
+        own[name] = (np.array([truth["scene"][name] for truth in truths]) - node.origin)[:, None, None] / node.unit
+
+    def log_density(name: str, relation: Law | None) -> Tensor:
+        node = world.nodes[name]
+        law, offset = relation or node.law, np.vectorize(lambda label: node.offsets.get(label, 0.0))(labels)[..., None]
+        noise = own[name] * node.scale + node.centre - offset - world.mean(name, own, relation, parent)
+        return torch.from_numpy(np.maximum(DENSITIES[law.noise].logpdf(noise / law.spread), -25) - np.log(law.spread))
+
+    ratios = [
+        np.log(each.share) + sum(log_density(name, law) - log_density(name, None) for name, law in each.laws.items())
+        for each in world.predicates.values()
+    ]
+    log_weights = torch.stack(ratios, dim=-1).requires_grad_()
+    weights, free = log_weights.exp().sum(-1), 1 - sum(each.share for each in world.predicates.values())
+
+    @cache
+    def likelihood(present: frozenset[int]) -> Tensor | float:
+        if len(present) == 1:
+            return 1.0
+        return sum(
+            likelihood(present - {last}) * (free + weights[:, last, sorted(present - {last})].mean(1))
+            for last in present
+        )
+
+    return torch.autograd.grad(torch.as_tensor(likelihood(frozenset(range(count)))).log().sum(), log_weights)[0]
