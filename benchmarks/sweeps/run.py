@@ -28,6 +28,8 @@ from tune.ledger import Ledger, ranked
 
 F1 = ("f1_object", "f1_scene", "f1_relation", "f1_per_scene")
 KILLS = 3
+WITH_RELATIONS = "--world-seed=3"
+"""Three predicates. In a world with none, two of the four F1 scores could not fail."""
 A_THIRD = tuple(
     f"--{name}={Settings().decisive()[name] // 3}"
     for name in ("perception.steps", "structure.relax_steps", "structure.search_objects", "structure.joint_steps")
@@ -72,7 +74,7 @@ def call(*module: str) -> str:
 
 
 def attributes(bench: Bench) -> dict[str, Any]:
-    data, ledger, chance = bench.data("random"), bench.fresh("attributes"), random.Random(0)
+    data, ledger, chance = bench.data("random", 0, WITH_RELATIONS), bench.fresh("attributes"), random.Random(0)
     command, kills = bench.tune(data, ledger, "--run.checkpoint_seconds=2", *bench.attribute_flags), []
     for begun in sorted(chance.sample(range(1, bench.trials), min(KILLS, bench.trials - 1))):
         driver = psutil.Popen([sys.executable, "-m", *command], stdout=subprocess.DEVNULL)
@@ -94,7 +96,7 @@ def attributes(bench: Bench) -> dict[str, Any]:
         "killed_with": [dict(Counter(trial.status for trial in before)) for before in kills],
         "points_kept": all(trials[old.trial].changes == old.changes for before in kills for old in before),
         "settled_kept": all(trials[old.trial] == old for before in kills for old in before if old.settled),
-        **pick(ledger, bench.data("random", 1)),
+        **pick(ledger, bench.data("random", 1, WITH_RELATIONS)),
     }
 
 

@@ -83,17 +83,18 @@ def trial(config: dict[str, int], recipes: list[Recipe], schema: Schema, shards:
     import ray.data
     import ray.train
     import ray.tune
-    from ray.train.v2.torch.torch_trainer import TorchTrainer
+    from ray.train.torch import TorchTrainer
 
     from pipelines.training.backend import Rendezvous
 
     began = time.monotonic()
+    in_a_file: Any = Rendezvous(backend="gloo", folder=tempfile.mkdtemp(dir=scratch))  # It listens on no port.
     dataset = ray.data.read_webdataset(shards, suffixes=["png", "json"]).map(partial(to_arrays, schema=schema))
-    result = TorchTrainer(
-        train_loop,
+    result: Any = TorchTrainer(
+        train_loop,  # type: ignore[arg-type]
         train_loop_config={"recipe": recipes[config["trial"]], "schema": schema},
         datasets={"scenes": dataset},
-        torch_config=Rendezvous(backend="gloo", folder=tempfile.mkdtemp(dir=scratch)),  # It listens on no port.
+        torch_config=in_a_file,
         scaling_config=ray.train.ScalingConfig(num_workers=1),
         run_config=ray.train.RunConfig(name=f"trial-{config['trial']}", storage_path=scratch),
     ).fit()
