@@ -67,3 +67,33 @@ def _posterior(world: MechanicalWorld, truths: Sequence[Truth], count: int) -> T
         )
 
     return torch.autograd.grad(torch.as_tensor(likelihood(frozenset(range(count)))).log().sum(), log_weights)[0]
+
+
+def true_slopes(world: MechanicalWorld, truth: Truth, scales: Sequence[float]) -> Tensor:
+    """C [G + K·D, G + K·D] of one scene by finite differences, with attributes (then the scene's) divided by `scales`."""
+    names, shared = sorted(world.nodes), sorted(world.scene)
+    nodes = {**world.nodes, **world.scene}
+    units = {name: nodes[name].unit / scale for name, scale in zip(names + shared, scales, strict=True)}
+    places = [(None, name) for name in shared] + [(k, name) for k in range(len(truth["objects"])) for name in names]
+    records = {None: truth["scene"], **dict(enumerate(each["attributes"] for each in truth["objects"]))}
+    point = {(k, name): (records[k][name] - nodes[name].origin) / nodes[name].unit for k, name in places}
+    acting = {
+        (each["subject"], name): (law, each["object"])
+        for each in truth["relations"]
+        for name, law in world.predicates[each["predicate"]].laws.items()
+    }
+
+    def means(values: dict[tuple[int | None, str], float]) -> Tensor:
+        def of(k: int | None) -> dict[str, float]:
+            return {name: value for (owner, name), value in values.items() if owner in (k, None)}
+
+        found = []
+        for k, name in places:
+            law, parent = acting.get((k, name), (None, None))
+            found.append(
+                0.0 if k is None else world.mean(name, of(k), law, of(parent)) / nodes[name].scale * units[name]
+            )
+        return torch.tensor(found, dtype=torch.float64)
+
+    base = means(point)
+    return torch.stack([(means(point | {at: point[at] + 1e-6}) - base) / 1e-6 / units[at[1]] for at in places], dim=1)

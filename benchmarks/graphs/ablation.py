@@ -1,0 +1,110 @@
+"""What each part of the objective does, and how near the Jacobian is to the truth: `python -m benchmarks.graphs.ablation`."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks.drawing import Truth, draw, scenes_of
+from benchmarks.graphs.oracle import true_slopes
+from benchmarks.graphs.sets import SEEDS
+from benchmarks.record import Record
+from lcm.graph import Edge
+from lcm.memory import MemorySource
+from lcm.metrics import measure, score
+from lcm.model import Model
+from lcm.scenes import Scenes
+from lcm.search.reading import strengths
+from lcm.settings import Recipe
+from lcm.training import Trainer
+from lcm.worlds.catalogue import rare_class
+from lcm.worlds.drawn_at_random import random_world
+from lcm.worlds.mechanical import MechanicalWorld
+
+SCENES, THRESHOLD = 5000, 0.1
+
+
+class AsPrinted(Trainer):
+    """With attributes as input reconstruction is exact, so the paper's objective is γ·MC + δ·DAG, from random weights."""
+
+    def _structural(self, objects: Scenes) -> dict[str, Tensor]:
+        if not self.state.stage_step:
+            for root in self.model.g_z.structure.roots:
+                root.weights.data.normal_(0, 0.1, generator=torch.Generator().manual_seed(root.target))
+        return {name: term for name, term in super()._structural(objects).items() if name != "nll"}
+
+
+VARIANTS: dict[str, tuple[type[Trainer], dict[str, Any], str | None]] = {
+    "default": (Trainer, {}, None),
+    "as printed": (AsPrinted, {}, "relax"),
+    "no search": (Trainer, {}, "relax"),
+    "no search, no DAG": (Trainer, {"objective": {"delta": 0}}, "relax"),
+    "no DAG": (Trainer, {"objective": {"delta": 0}}, None),
+    "no MC": (Trainer, {"objective": {"gamma": 0}}, None),
+    **{name: (Trainer, {"structure": {"paradigm": name}}, None) for name in ("IF", "NICA", "CRL")},
+}
+
+
+def train(world: MechanicalWorld, variant: str) -> Model:
+    kind, settings, until = VARIANTS[variant]
+    scenes, schema, _ = draw(world, SCENES, 0)
+    trainer = kind(Recipe(**settings), schema, MemorySource(scenes))
+    for _ in trainer.run(until):
+        pass
+    model = trainer.model
+    if until:  # no search, so the graph is the Jacobian's root mean square above a threshold
+        strength, _ = strengths(model.g_z.structure, model.g_z.table(scenes), trainer.team)
+        names, size = model.graph.attributes + model.graph.scene_attributes, len(strength)
+        edges = [
+            Edge(cause=names[cause], effect=names[effect], scope="object" if cause < size else "scene")
+            for effect, cause in (strength[:, :-1] > THRESHOLD).nonzero().tolist()
+        ]
+        model.graph = model.graph.model_copy(update={"edges": edges})
+    return model
+
+
+def compare_jacobians(model: Model, world: MechanicalWorld, truths: list[Truth]) -> dict[str, float]:
+    """The learnt C, under the relations that the model asserts, beside the true one."""
+    scales = [variable.scale for variable in model.g_z.coding.variables[:-1]]
+    pairs = []
+    for truth, jacobian in zip(truths, model.jacobian(scenes_of(truths, model.schema)), strict=True):
+        true = true_slopes(world, truth, scales)
+        pairs.append(torch.stack([torch.eye(len(true)) - jacobian[: len(true), : len(true)], true]).flatten(1))
+    found, true = torch.cat(pairs, dim=1)
+    return {
+        "jacobian_support_f1": float(2 * ((found != 0) & (true != 0)).sum() / ((found != 0).sum() + (true != 0).sum())),
+        "jacobian_correlation": float(torch.stack([found, true])[:, (found != 0) | (true != 0)].corrcoef()[0, 1]),
+        "jacobian_relative_error": float((found - true).norm() / true.norm()),
+    }
+
+
+def ablate(world: MechanicalWorld, variant: str) -> dict[str, float]:
+    model = train(world, variant)
+    held = draw(world, 2000, 1, model.schema)
+    scores = score(measure(model.infer(held.scenes), model.found, held.truths), model.graph, world.graph)
+    figures = {key: scores[key] for key in ("nll", "f1_object", "f1_scene", "f1_relation", "shd", "f1_per_scene")}
+    figures |= compare_jacobians(model, world, held.truths[:200]) if variant == "default" else {}
+    return {key: round(value, 3) for key, value in figures.items()}
+
+
+def rare(variant: str) -> dict[str, float]:
+    world = rare_class(0)
+    model, figures = train(world, variant), {}
+    for label in ("common", "rare"):
+        truths = draw(world, 200, 1).truths
+        truths = [truth | {"objects": [each | {"label": label} for each in truth["objects"]]} for truth in truths]
+        figures[f"{label}_relative_error"] = round(
+            compare_jacobians(model, world, truths)["jacobian_relative_error"], 3
+        )
+    return figures
+
+
+if __name__ == "__main__":
+    record = Record("graphs-ablation")
+    worlds = ((seed, random_world(seed)) for seed in SEEDS)
+    for seed, world in [(seed, world) for seed, world in worlds if world.predicates and len(world.labels) > 1][:2]:
+        for variant in VARIANTS:
+            record.measure(f"random/{seed}/{variant}", partial(ablate, world, variant))
+    for variant in ("default", "no MC"):
+        record.measure(f"rare-class/{variant}", partial(rare, variant))
