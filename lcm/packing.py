@@ -39,7 +39,7 @@ class Packed(BaseModel):
             tensors = safetensors.torch.load(data)
             header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
             record = json.loads(
-                header["__metadata__"]["lcm"], object_hook=lambda each: tensors.get(each.get("$tensor"), each)
+                header["__metadata__"]["lcm"], object_hook=lambda each: tensors.get(each.get("$tensor", ""), each)
             )
             if record["format"] > cls.model_fields["format"].default:
                 raise InputError(f"the file has format {record['format']}, which needs a newer lcm-train")
@@ -58,5 +58,5 @@ def map_tensors(value: T, change: Callable[[Tensor], Tensor]) -> T:
     elif is_dataclass(value) and not isinstance(value, type):
         result = replace(value, **{each.name: map_tensors(getattr(value, each.name), change) for each in fields(value)})
     elif type(value) is tuple:
-        result = tuple(map_tensors(each, change) for each in value)
+        result = tuple(map_tensors(each, change) for each in result)
     return result

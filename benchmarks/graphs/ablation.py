@@ -1,4 +1,4 @@
-"""What each part of the objective does, and how near the Jacobian is to the truth: `python -m benchmarks.graphs.ablation`."""
+"""What each part of the objective does, and how true the Jacobian is: `python -m benchmarks.graphs.ablation`."""
 
 from functools import partial
 from typing import Any
@@ -26,7 +26,7 @@ SCENES, THRESHOLD = 5000, 0.1
 
 
 class AsPrinted(Trainer):
-    """With attributes as input reconstruction is exact, so the paper's objective is γ·MC + δ·DAG, from random weights."""
+    """From attributes reconstruction is exact, so the paper's objective is γ·MC + δ·DAG. Weights start at random."""
 
     def _structural(self, objects: Scenes) -> dict[str, Tensor]:
         if not self.state.stage_step:

@@ -70,7 +70,7 @@ def _posterior(world: MechanicalWorld, truths: Sequence[Truth], count: int) -> T
 
 
 def true_slopes(world: MechanicalWorld, truth: Truth, scales: Sequence[float]) -> Tensor:
-    """C [G + K·D, G + K·D] of one scene by finite differences, with attributes (then the scene's) divided by `scales`."""
+    """C [G + K·D, G + K·D] of one scene by finite differences. `scales` divide the attributes, then the scene's."""
     names, shared = sorted(world.nodes), sorted(world.scene)
     nodes = {**world.nodes, **world.scene}
     units = {name: nodes[name].unit / scale for name, scale in zip(names + shared, scales, strict=True)}

@@ -1,4 +1,4 @@
-"""Where the search's questions are decided: the sample of scenes, the workers that hold it, and the standard of proof."""
+"""Where the search's questions are decided: the sample, the workers that hold it, and the standard of proof."""
 
 import math
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Court:
         self.table, self.team, self.rules, self.min_gain = table, team, rules, min_gain
         self.coding = table.coding
         self.objects, self.pairs = team.sum(torch.tensor([len(table), len(table.pairs)])).tolist()
-        # A held-out likelihood ratio exceeds M/α with chance under α/M. M counts every feature screened for each effect.
+        # A held-out likelihood ratio exceeds M/α with chance under α/M. M counts the features of every effect.
         self.threshold = math.log(max(2 * len(self.coding.owners) * len(self.coding.effects), 1) / FALSE_ALARM)
         self.terms = remembering(table)
 

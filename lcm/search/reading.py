@@ -51,7 +51,7 @@ def read_graph(blank: Graph, structure: Structure, verdicts: tuple[Verdict, ...]
 
 @torch.no_grad()
 def strengths(structure: Structure, table: Table, team: Team) -> tuple[Tensor, list[Tensor]]:
-    """Root-mean-square slopes [D, V] under the posterior: in an object's own variables, and in its parent's by relation."""
+    """Root-mean-square slopes [D, V] under the posterior: in an object's variables, and by relation its parent's."""
     _, probability = posterior(structure, table)
     usual, nothing = slopes(structure.roots, table), table.coded.new_zeros(len(table))
     squares, inherited = usual.square(), []

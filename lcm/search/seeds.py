@@ -34,7 +34,7 @@ class Seeds:
         self.value = _bins([variables[each].rank(table.filled[each]) for each in self.effects])
         known = [~court.terms(root, False).isnan() for root in roots]
         relations = state.structure.relations
-        # A new relation joins the forest that acts on its effect, or else the first, and finds subjects among its roots.
+        # A new relation joins the forest that acts on its effect, or else the first. Its subjects are roots there.
         self.forests = [
             relations[(*acting_on(state.structure, each), 0)[0]].forest if relations else 0 for each in self.effects
         ]

@@ -25,7 +25,7 @@ class Verdict:
 def judge(
     court: Court, order: Order, state: State, families: Families, turns: dict[tuple[int, int], Direction]
 ) -> tuple[State, tuple[Verdict, ...]]:
-    """`state` must hold the equations that thorough `families` chose under `order`. Returns it less any edge that fails."""
+    """`state` holds the equations that thorough `families` chose under `order`. Returns it less any failed edge."""
     state, evidence = _test_relations(court, order, state, families)
     verdicts = []
     for target in order:

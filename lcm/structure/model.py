@@ -99,7 +99,7 @@ class StructuralModel:
 
 
 def assert_triples(probabilities: Tensor, forests: list[list[int]]) -> Triples:
-    """From [S, K, K, R]: each object's likeliest parent, if likelier than none and than 1/3; less any cycle's weakest."""
+    """From [S, K, K, R]: each object's likeliest parent, if likelier than none and than 1/3, with cycles broken."""
     found = torch.zeros_like(probabilities, dtype=torch.bool)
     strength = probabilities.new_zeros(probabilities.shape[:3])
     for members in forests if probabilities.numel() else ():

@@ -42,7 +42,7 @@ def relaxed_model(sample: Scenes, found: Schema, rules: Rules, team: Team) -> St
 
 
 def proposed_order(strength: Tensor, coding: Coding, rules: Rules, earlier: list[tuple[int, int]]) -> Order:
-    """The order of the strongest acyclic part of `strength` [D, D], after required edges and `earlier` (cause, effect)."""
+    """The order of the strongest acyclic part of `strength` [D, D]. Required and `earlier` edges count for more."""
     strength = strength.cpu().double() + 1e-9
     strength.fill_diagonal_(0)
     for cause, effect in earlier:

@@ -47,7 +47,7 @@ def random_world(
         nodes[name] = _roughen(generator, node) if messy else node
         pilot[name] = nodes[name].settle(result)
     count = drawn[2] if predicates is None else predicates
-    shares = generator.uniform(0.45, 0.75) * generator.dirichlet(np.full(count, 8.0)) if count else []
+    shares = generator.uniform(0.45, 0.75) * generator.dirichlet(np.full(count, 8.0)) if count else np.zeros(0)
     relations = {f"p{index}": Predicate(_relation(generator, names), share) for index, share in enumerate(shares)}
     if messy:
         nodes["constant"] = Node(Law(spread=0.0), origin=7.0)
@@ -99,4 +99,4 @@ def _roughen(generator: np.random.Generator, node: Node) -> Node:
 
 
 def _one_of(generator: np.random.Generator, names: Sequence[str]) -> str:
-    return names[generator.integers(len(names))]
+    return names[int(generator.integers(len(names)))]
