@@ -32,6 +32,8 @@ def describe_run(folder: "RunFolder") -> str:
     record = folder.record()
     graph = Graph.model_validate_json(storage.read(folder.path("graph.json")))
     lines = [f"No graph is asserted: {graph.withheld}" if graph.withheld else f"Edges found: {len(graph.edges)}"]
+    if graph.unread:
+        lines.append(f"Not shown by the images, and so given no edges: {', '.join(map(repr, graph.unread))}")
     lines += [f"  {_describe_edge(edge)}" for edge in graph.edges[:_MOST_EDGES]]
     if len(graph.edges) > _MOST_EDGES:
         lines.append("  … and the rest in graph.json")

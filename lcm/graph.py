@@ -52,5 +52,7 @@ class Graph(BaseModel):
     strengths: Strengths | None = None
     pinned_by: Literal["attributes", "annotations", "architecture"] | None = None
     """What gives the attributes their meaning."""
+    unread: list[str] = []
+    """Attributes that the images do not show well enough to be given edges."""
     withheld: str | None = None
     """Why no graph is asserted, if none is."""

@@ -1,6 +1,7 @@
 """Which edges a search may and must assert: the paradigm, and the user's prior knowledge."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import networkx as nx
 
@@ -16,6 +17,16 @@ class Rules:
     allowed: tuple[frozenset[int], ...]
     required: tuple[frozenset[int], ...]
     relations: bool
+    variables: int
+
+    def without(self, unread: Collection[int]) -> "Rules":
+        """With no edge, unless required, into or out of the given attributes and scene attributes."""
+        causes = {*unread, *(self.variables + each for each in unread)}
+        allowed = (
+            required if target in unread else (allowed - causes) | required
+            for target, (allowed, required) in enumerate(zip(self.allowed, self.required, strict=True))
+        )
+        return replace(self, allowed=tuple(allowed))
 
     def respects(self, order: tuple[int, ...]) -> bool:
         """Whether no required cause comes after its effect."""
@@ -43,7 +54,7 @@ def make_rules(schema: Schema, settings: StructureSettings) -> Rules:
     graph = nx.DiGraph((cause, effect) for effect, each in enumerate(required) for cause in each)
     if cycle := next(nx.simple_cycles(graph), None):
         raise InputError(f"structure.require: the edges form a cycle through {', '.join(names[i] for i in cycle)}")
-    return Rules(tuple(map(frozenset, allowed)), tuple(map(frozenset, required)), settings.paradigm == "OCL")
+    return Rules(tuple(map(frozenset, allowed)), tuple(map(frozenset, required)), settings.paradigm == "OCL", width)
 
 
 def _matches(edge: KnownEdge, schema: Schema, setting: str) -> list[tuple[int, int]]:

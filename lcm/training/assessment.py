@@ -9,7 +9,27 @@ from lcm.team import Team, mean
 from lcm.training.sample import draw_sample, first_scenes
 
 OBJECTS, PICTURED_OBJECTS, RECOMPOSED_OBJECTS = 30_000, 3_000, 1_000
+WORD_ERROR = 0.35
+"""Of a word's indicator. A blind guess between two equally common words errs by 0.5."""
 _RECOMPOSE = 104
+
+
+def unread_attributes(model: Model) -> list[int]:
+    """The attributes, then scene attributes, that perception guesses more than it reads.
+
+    A number's error then exceeds the spread of what is read. Edges of a guess would only describe the guessing.
+    """
+    if model.vision is None:
+        return []
+    errors = torch.cat([model.vision.error, model.vision.scene_error]).tolist()
+    attributes = (*model.found.attributes, *model.found.scene_attributes)
+    return [
+        index
+        for index, (attribute, error, variable) in enumerate(
+            zip(attributes, errors, model.g_z.coding.variables, strict=False)
+        )
+        if error > (WORD_ERROR if attribute.words else variable.scale)
+    ]
 
 
 @torch.no_grad()

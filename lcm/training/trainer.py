@@ -20,10 +20,10 @@ from lcm.search.court import FOLDS, Court
 from lcm.search.reading import empty_graph, read_graph, strengths
 from lcm.search.rules import make_rules
 from lcm.search.search import PLAN, Position, search
-from lcm.settings import Recipe
+from lcm.settings import Recipe, StructureSettings
 from lcm.structure.table import Table
 from lcm.team import Solo, Team
-from lcm.training.assessment import assess
+from lcm.training.assessment import assess, unread_attributes
 from lcm.training.descent import Descent, Diverged, Group
 from lcm.training.inheritance import earlier_edges, earlier_relations
 from lcm.training.sample import draw_sample, first_scenes
@@ -152,7 +152,11 @@ class Trainer:
     def _search(self) -> Iterator[Progress]:
         model, state, settings = self.model, self.state, self.recipe.structure
         assert state.position is not None
-        rules = make_rules(model.found, type(settings)(paradigm="IF")) if model.graph.withheld else self.rules
+        unread, names = unread_attributes(model), model.graph.attributes + model.graph.scene_attributes
+        model.graph = model.graph.model_copy(update={"unread": [names[index] for index in unread]})
+        rules = self.rules.without(unread)
+        if model.graph.withheld:
+            rules = make_rules(model.found, StructureSettings(paradigm="IF"))
         min_gain = settings.gain_floor(from_pixels=model.vision is not None)
 
         def court(scenes: Scenes) -> Court:
