@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn, Protocol
 
 from lcm.errors import InputError
@@ -100,6 +101,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_training(command)
     _add_data(command)
     _add_results(command)
+    _add_composing(command)
     command("settings", "list every setting with its default", ray=False)
     return parser
 
@@ -159,6 +161,33 @@ def _add_results(command: "_Command") -> None:
         sub.add_argument("--data", required=True, metavar="URL", help=_DATA)
     infer.add_argument("--out", required=True, metavar="URL", help="the folder for the Parquet files")
     evaluate.add_argument("--json", action="store_true", help="print the keys of metrics.json")
+
+
+def _add_composing(command: "_Command") -> None:
+    sample = command("sample", "draw scenes from a model", ray=False)
+    edit = command("edit", "change a scene, and let the effects flow through the graphs", ray=False)
+    for sub in (sample, edit):
+        sub.add_argument("run", metavar="RUN", help=_RUN)
+        sub.add_argument("--out", metavar="URL", help="a folder for JSON and images (default: print JSON)")
+    sample.add_argument("--scenes", type=_positive, default=8, metavar="N", help="scenes (default: 8)")
+    sample.add_argument("--labels", metavar="A,B", help="the objects of each scene")
+    sample.add_argument("--order", metavar="TEXT", help="objects and their relations, such as 'cube on pyramid'")
+    sample.add_argument("--seed", type=_natural, default=0, metavar="S", help="draws the scenes (default: 0)")
+    edit.add_argument("scene", metavar="SCENE", help="an image, or a .json file in the scene format")
+    edit.add_argument("--no-propagate", dest="propagate", action="store_false", help="change only what is named")
+    for flag, form, text in (
+        ("set", "[N.]NAME=VALUE", "set an attribute of object N, or of the scene"),
+        ("add", "LABEL", "add a free object"),
+        ("remove", "N", "remove an object"),
+        ("reparent", "'N [PREDICATE M]'", "give object N the parent M, or none"),
+    ):
+        edit.add_argument(
+            f"--{flag}", dest="changes", action="append", type=partial(_tagged, flag), metavar=form, help=text
+        )
+
+
+def _tagged(flag: str, text: str) -> tuple[str, str]:
+    return flag, text
 
 
 def _add_supervision(sub: argparse.ArgumentParser) -> None:

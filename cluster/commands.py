@@ -1,9 +1,10 @@
 """What each command does. Each checks what it cheaply can before Ray starts, and imports the rest only then."""
 
 import json
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 from cluster.display import counting, display
@@ -148,6 +149,20 @@ def report(arguments: Namespace, settings: Settings) -> None:
     print(rewrite(arguments.run))
 
 
+def sample(arguments: Namespace, settings: Settings) -> None:
+    from pipelines.compose import sample
+
+    for line in sample(arguments.run, arguments.scenes, **_pick(arguments, "labels", "order", "seed", "out")):
+        print(line)
+
+
+def edit(arguments: Namespace, settings: Settings) -> None:
+    from pipelines.compose import edit
+
+    for line in edit(arguments.run, arguments.scene, arguments.changes or (), **_pick(arguments, "propagate", "out")):
+        print(line)
+
+
 def list_settings(arguments: Namespace, settings: Settings) -> None:
     print(describe_settings())
 
@@ -164,6 +179,8 @@ COMMANDS: dict[str, Callable[[Namespace, Settings], None]] = {
     "infer": infer,
     "evaluate": evaluate,
     "report": report,
+    "sample": sample,
+    "edit": edit,
     "settings": list_settings,
 }
 
@@ -173,7 +190,8 @@ def _session(arguments: Namespace, training: Settings | None = None) -> Iterator
     """Ray and the display. With `training`, a cluster that can never hold its workers is refused at once."""
     from pipelines.training.placement import plan
 
-    with connect(arguments.address, verbose=arguments.verbose):
+    # Ray prints news of lost nodes to standard output, which is for results alone.
+    with redirect_stdout(sys.stderr), connect(arguments.address, verbose=arguments.verbose):
         if training:
             plan(training.run)
         with display() as watch:
