@@ -1,4 +1,4 @@
-"""DAGMA and DirectLiNGAM on the scored worlds: `python -m benchmarks.graphs.peers [mlp]`, with the `peers` extra.
+"""DAGMA and DirectLiNGAM on the scored worlds: `python -m benchmarks.graphs.peers [mlp]`, with the `benchmarks` extra.
 
 Each gets all objects pooled, with the labels' means taken out, standardised. Edges into scene attributes are
 turned round, and the threshold on weights is the one that gives the lowest SHD against the truth.

@@ -36,7 +36,7 @@ def unread_attributes(model: Model) -> list[int]:
 def assess(model: Model, source: Source, part: Part, team: Team) -> dict[str, float]:
     """`nll` per object, `h`, `edges` and `scenes`; from pixels also `mse`, and `recomposition`, the CC term."""
     limit = OBJECTS if model.vision is None else PICTURED_OBJECTS
-    scenes = draw_sample(source, part, team, limit, lambda batch: batch).to(model.device)
+    scenes = draw_sample(source, part, team, limit).to(model.device)
     inference = model.infer(scenes)
     strengths = model.graph.strengths
     scores = {

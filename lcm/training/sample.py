@@ -1,7 +1,5 @@
 """A bounded sample of a data set, spread over the workers, that is the same whatever their number."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -13,18 +11,13 @@ _SAMPLE = 103
 _CHUNK = 512
 
 
-def draw_sample(source: Source, part: Part, team: Team, objects: int, read: Callable[[Scenes], Scenes]) -> Scenes:
-    """This worker's share of the scenes that come first by hash, up to about `objects` objects over all workers.
-
-    `read` is applied only to scenes that may still make it, so a huge data set costs little more than its scan.
-    """
+def draw_sample(source: Source, part: Part, team: Team, objects: int) -> Scenes:
+    """This worker's share of the scenes that come first by hash, up to about `objects` objects over all workers."""
     batches: list[Scenes] = []
     held, last = 0.0, 1.0
     for batch in source.scan(part, _CHUNK):
-        batch = batch if last == 1 else batch[_turn(batch) <= last]
-        if len(batch) or not batches:
-            batches.append(read(batch))
-            held += float(_cost(batches[-1]).sum())
+        batches.append(batch if last == 1 else batch[_turn(batch) <= last])
+        held += float(_cost(batches[-1]).sum())
         if held > 1.5 * objects:
             batches = [first_scenes(Scenes.concatenate(batches), Solo(), objects)]
             held, last = objects, float(_turn(batches[0]).max())
@@ -45,6 +38,6 @@ def _turn(scenes: Scenes) -> Tensor:
 
 
 def _cost(scenes: Scenes) -> Tensor:
-    """Objects, except that a crowded scene counts by its pairs, and one with none listed as one."""
-    count = scenes.count.double().clamp_min(1)
+    """Objects, except that a crowded scene counts by its pairs, and one whose objects are not listed as 3."""
+    count = torch.where(scenes.count < 0, 3, scenes.count).double().clamp_min(1)
     return count.maximum(count * count / 8)

@@ -33,6 +33,8 @@ STAGES = ("perceive", "relax", "search", "joint")
 LOG_EVERY = 10
 RELAX_RATE, JOINT_RATE, JOINT_VISION_SHARE = 3e-2, 3e-3, 0.05
 EXPLORED_OBJECTS, READ_OBJECTS = 12_000, 4_000
+PIXEL_DISCOUNT = 3
+"""From pixels the search reads this many times fewer objects: reading errors, not their number, limit what it finds."""
 _BATCH, _RECOMPOSE = 105, 106
 
 Terms = Callable[[Scenes], dict[str, Tensor]]
@@ -175,7 +177,8 @@ class Trainer:
             terms = {"nll": nll, "relations": float(len(best.structure.relations))}
             yield Progress("search", state.step, state.position.phase, len(PLAN), terms)
         model.structural = replace(model.g_z, structure=unfolded(state.position.structure, model.g_z.coding))
-        self._read_graph()
+        verdicts = state.position.verdicts
+        model.graph = read_graph(model.graph, model.g_z.structure, verdicts, self._reading_table(), self.team)
 
     def _joint(self) -> Iterator[Progress]:
         """All terms together, on the graph that was found. The likelihood's gradient does not reach the encoder."""
@@ -202,7 +205,6 @@ class Trainer:
             size = (recipe.structure if vision is None else recipe.perception).batch_size
             yield from self._descend(groups, recipe.structure.joint_steps, self._stream(size), terms)
         model.structural = model.g_z.to(model.device, self.dtype)
-        self._read_graph()
         if vision is not None:
             vision.calibrate(self.team)
 
@@ -250,23 +252,19 @@ class Trainer:
     @cached_property
     def _sample(self) -> Scenes:
         """This worker's share of the objects that the graph is learnt from."""
-        model, objects = self.model, self.recipe.structure.search_objects
-        return draw_sample(
-            self.source, "train", self.team, objects, lambda batch: model.observe(batch.to(model.device))
-        )
+        model = self.model
+        objects = self.recipe.structure.search_objects // (1 if model.vision is None else PIXEL_DISCOUNT)
+        scenes = draw_sample(self.source, "train", self.team, objects)
+        parts = (scenes[first : first + 1024] for first in range(0, max(len(scenes), 1), 1024))
+        return Scenes.concatenate([model.observe(part.to(model.device)) for part in parts])
 
     def _reading_table(self) -> Table:
         return self.model.g_z.table(first_scenes(self._sample, self.team, READ_OBJECTS))
 
-    def _read_graph(self) -> None:
-        model, position = self.model, self.state.position
-        assert position is not None
-        model.graph = read_graph(model.graph, model.g_z.structure, position.verdicts, self._reading_table(), self.team)
-
     def _unbound(self) -> str | None:
         if self.model.vision is None:
             return None
-        scenes = draw_sample(self.source, "train", self.team, 1000, lambda batch: batch)
+        scenes = draw_sample(self.source, "train", self.team, 1000)
         return self.model.vision.unbound(scenes.to(self.model.device), self.team)
 
     def _refuse_too_little(self) -> None:

@@ -52,7 +52,7 @@ def test_a_warm_start_copes_with_a_new_attribute_and_label(stacked, stacked_mode
 
 def test_the_sample_is_bounded_and_ignores_the_order_of_the_data(stacked):
     samples = [
-        draw_sample(MemorySource(scenes), "train", Solo(), 300, lambda batch: batch)
+        draw_sample(MemorySource(scenes), "train", Solo(), 300)
         for scenes in (stacked.scenes, stacked.scenes[torch.arange(1199, -1, -1)])
     ]
     assert torch.equal(samples[0].identity, samples[1].identity)
