@@ -64,7 +64,7 @@ class StructureSettings(Section):
     min_gain: NonNegativeFloat | None = None
     """Held-out nats per object that an edge must earn, however significant: 0.002 by default, 0.01 from pixels."""
     search_objects: int = Field(50_000, ge=100)
-    """About how many objects the search reads over all workers; a third of it from pixels. They go by a hash of the key."""
+    """About how many objects the search reads, chosen by a hash of the key; a third as many from pixels."""
     relax_steps: NonNegativeInt = 300
     """Steps with every edge allowed, in which the DAG term proposes a causal order."""
     joint_steps: NonNegativeInt = 200

@@ -37,7 +37,7 @@ def trial(name: str, seed: int, scenes: int, workers: int) -> dict[str, Any]:
     data, out = data_set(name, seed, scenes), WORK / f"run-{name}-{seed}-{scenes}-{workers}"
     shutil.rmtree(out, ignore_errors=True)
     started = time.perf_counter()
-    lcm("train", "--data", data, "--out", out, "--workers", workers, "--supervision", "attributes")
+    lcm("train", "--data", data, "--out", out, "--workers", workers)
     figures: dict[str, Any] = {"train_seconds": time.perf_counter() - started}
     if name == "wide":
         shutil.rmtree(out / "inferred", ignore_errors=True)

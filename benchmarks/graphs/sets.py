@@ -19,6 +19,6 @@ def lcm(*words: object) -> None:
 def data_set(world: str, seed: int, scenes: int = SCENES) -> Path:
     folder = WORK / f"{world}-{seed}-{scenes}"
     if not (done := folder.with_suffix(".done")).exists():
-        lcm("generate", "--world", world, "--world-seed", seed, "--scenes", scenes, "--out", folder)
+        lcm("generate", "--world", world, "--world-seed", seed, "--scenes", scenes, "--no-images", "--out", folder)
         done.touch()
     return folder

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 from lcm.graph import Evidence
 from lcm.search.court import Court, Gain
-from lcm.search.families import Families, Order, allowed_in
+from lcm.search.families import Families, Order
 from lcm.search.moves import attempt, reversal
 from lcm.search.ordering import Direction
 from lcm.search.state import State, improve, inherited
+from lcm.structure.equation import Equation
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def judge(
     court: Court, order: Order, state: State, families: Families, turns: dict[tuple[int, int], Direction]
 ) -> tuple[State, tuple[Verdict, ...]]:
     """`state` holds the equations that thorough `families` chose under `order`. Returns it less any failed edge."""
-    state, evidence = _test_relations(court, order, state, families)
+    state, evidence = _test_relations(court, state, families)
     verdicts = []
     for target in order:
         family, choices = families.under(order, target), families.choices(order, target)
@@ -62,32 +63,49 @@ def _lead(court: Court, order: Order, state: State, index: int) -> Gain | None:
 
 
 def _test_relations(
-    court: Court, order: Order, state: State, families: Families
+    court: Court, state: State, families: Families
 ) -> tuple[State, list[dict[tuple[int, int], Evidence]]]:
-    """Test each relation edge with the posterior free to change, for the posterior that an edge shaped flatters it.
+    """Test the edges that only a relation has with the posterior free to change, for the one they shaped flatters them.
 
-    The relations that keep an edge come back in order of frequency.
+    The relations that keep an edge from the parent come back in order of frequency.
     """
-    width, evidence = len(court.coding.variables), []
+    coding, price, evidence = court.coding, court.price(court.objects), []
+    width = len(coding.variables)
+
+    def causes(equation: Equation) -> frozenset[int]:
+        return frozenset([*equation.causes(coding), *(width + each for each in equation.causes(coding, True))])
+
     for index, chooser in enumerate(families.related):
         found: dict[tuple[int, int], Evidence] = {}
-        for cause, effect in inherited(court, state.structure.relations[index]):
-            relations = list(state.structure.relations)
-            equations = {each.target: each for each in relations[index].equations}
-            parents = {width + each for each in equations[effect].causes(court.coding, of_parent=True)}
-            own = allowed_in(court, order, effect).intersection(equations[effect].causes(court.coding))
-            equations[effect] = chooser.choose(effect, own | parents - {width + cause}).fit.equation
-            relations[index] = replace(relations[index], equations=tuple(equations.values()))
-            without = improve(
-                court, replace(state.structure, relations=tuple(relations)), state.posterior, 3, only=[index]
-            )
-            gain = court.gain(state.log_likelihood - without.log_likelihood)
-            if gain.exceeds(chooser.price):
-                found[cause, effect] = Evidence(gain=gain.nats, threshold=chooser.price)
-            else:
-                state = without
+        for place, first in enumerate(state.structure.relations[index].equations):
+            effect = first.target
+            usual = causes(state.structure.root(effect)) | court.rules.required[effect] | {coding.label}
+            for cause in sorted(causes(first) - usual):
+                relations = list(state.structure.relations)
+                equations = list(relations[index].equations)
+                equations[place] = chooser.choose(effect, causes(equations[place]) - {cause}).fit.equation
+                relations[index] = replace(relations[index], equations=tuple(equations))
+                fewer = replace(state.structure, relations=tuple(relations))
+                without = improve(court, fewer, state.posterior, 4, only=[index])
+                gain = court.gain(state.log_likelihood - without.log_likelihood)
+                if gain.exceeds(price) and _holds_widely(court, state, without, index, place, chooser.price):
+                    found[cause - width, effect] = Evidence(gain=gain.nats, threshold=price)
+                else:
+                    state = without
         evidence.append({edge: found[edge] for edge in inherited(court, state.structure.relations[index])})
     kept = sorted((index for index, found in enumerate(evidence) if found), key=lambda i: -families.related[i].count)
     structure = replace(state.structure, relations=tuple(state.structure.relations[index] for index in kept))
     state = improve(court, structure, state.posterior[kept], 2, released=court.coding.effects if evidence else ())
     return state, [evidence[index] for index in kept]
+
+
+def _holds_widely(court: Court, state: State, without: State, index: int, place: int, price: float) -> bool:
+    """Whether an edge also helps on the pairs that the relation has with or without it.
+
+    Where a relation has no pairs of its own, its equations are free to bend and take over another's. An edge that
+    serves only that bend gains likelihood, but is no cause.
+    """
+    if not inherited(court, without.structure.relations[index]):
+        return True
+    full, fewer = (court.terms(each.structure.relations[index].equations[place], True) for each in (state, without))
+    return court.gain(state.posterior[index].minimum(without.posterior[index]) * (full - fewer)).exceeds(price)

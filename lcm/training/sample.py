@@ -16,6 +16,8 @@ def draw_sample(source: Source, part: Part, team: Team, objects: int) -> Scenes:
     batches: list[Scenes] = []
     held, last = 0.0, 1.0
     for batch in source.scan(part, _CHUNK):
+        if batch.images is None:  # with no image and no value, a scene would only take a place
+            batch = batch[batch.values.isfinite().flatten(1).any(1) | (batch.count == 0)]
         batches.append(batch if last == 1 else batch[_turn(batch) <= last])
         held += float(_cost(batches[-1]).sum())
         if held > 1.5 * objects:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -104,6 +105,7 @@ class Trainer:
             if self.model.vision is not None and start is not None and start.vision is not None:
                 self.model.vision.warm_start(start.vision)
         self.model.to(device)
+        self._all_threads = torch.get_num_threads()
         self.rules = make_rules(self.model.found, recipe.structure)
 
     def run(self, until: str | None = None) -> Iterator[Progress]:
@@ -113,7 +115,9 @@ class Trainer:
             self.model.vision.prepare(self.source, self.team)
         stages = (self._perceive, self._relax, self._search, self._joint)
         while self.state.stage <= STAGES.index(until or STAGES[-1]):
-            yield from stages[self.state.stage]()
+            sees = self.model.vision is not None and STAGES[self.state.stage] in ("perceive", "joint")
+            with _threads(self._all_threads if sees else 1):
+                yield from stages[self.state.stage]()
             self.state = replace(self.state, stage=self.state.stage + 1, stage_step=0, optimiser={})
 
     def snapshot(self) -> bytes:
@@ -256,7 +260,8 @@ class Trainer:
         objects = self.recipe.structure.search_objects // (1 if model.vision is None else PIXEL_DISCOUNT)
         scenes = draw_sample(self.source, "train", self.team, objects)
         parts = (scenes[first : first + 1024] for first in range(0, max(len(scenes), 1), 1024))
-        return Scenes.concatenate([model.observe(part.to(model.device)) for part in parts])
+        with _threads(1 if model.vision is None else self._all_threads):
+            return Scenes.concatenate([model.observe(part.to(model.device)) for part in parts])
 
     def _reading_table(self) -> Table:
         return self.model.g_z.table(first_scenes(self._sample, self.team, READ_OBJECTS))
@@ -276,3 +281,16 @@ class Trainer:
             raise InputError(
                 f"the data is too small to train on: {total} training scenes, and {FEWEST_SCENES} are needed"
             )
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    """The structural model's operations are too small to share. On a busy machine, threads would make them wait on
+    each other some fifty times longer than they work.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
