@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -29,6 +28,7 @@ from lcm.training.descent import Descent, Diverged, Group
 from lcm.training.inheritance import earlier_edges, earlier_relations
 from lcm.training.sample import draw_sample, first_scenes
 from lcm.training.shaping import proposed_order, relaxed_model, unfolded
+from lcm.training.threads import Throttle, threads
 
 STAGES = ("perceive", "relax", "search", "joint")
 LOG_EVERY = 10
@@ -105,7 +105,7 @@ class Trainer:
             if self.model.vision is not None and start is not None and start.vision is not None:
                 self.model.vision.warm_start(start.vision)
         self.model.to(device)
-        self._all_threads = torch.get_num_threads()
+        self._all_threads = self._pixel_threads = torch.get_num_threads()
         self.rules = make_rules(self.model.found, recipe.structure)
 
     def run(self, until: str | None = None) -> Iterator[Progress]:
@@ -116,7 +116,7 @@ class Trainer:
         stages = (self._perceive, self._relax, self._search, self._joint)
         while self.state.stage <= STAGES.index(until or STAGES[-1]):
             sees = self.model.vision is not None and STAGES[self.state.stage] in ("perceive", "joint")
-            with _threads(self._all_threads if sees else 1):
+            with threads(self._all_threads if sees else 1):  # the structural model's operations are too small to share
                 yield from stages[self.state.stage]()
             self.state = replace(self.state, stage=self.state.stage + 1, stage_step=0, optimiser={})
 
@@ -135,6 +135,7 @@ class Trainer:
         yield from self._descend(
             groups, settings.steps, batches, lambda batch: vision.losses(batch, self.state.stage_step, self.team)
         )
+        self._pixel_threads = torch.get_num_threads()
         vision.calibrate(self.team)
 
     def _relax(self) -> Iterator[Progress]:
@@ -217,7 +218,9 @@ class Trainer:
     ) -> Iterator[Progress]:
         state, recipe, stage = self.state, self.recipe, STAGES[self.state.stage]
         descent = Descent(groups, steps, self.team, state.optimiser)
+        throttle = Throttle(torch.get_num_threads() if self.model.device.type == "cpu" else 1)
         while state.stage_step < steps:
+            throttle.step()
             asked = time.perf_counter()
             batch = next(batches).to(self.model.device)
             waited = time.perf_counter() - asked
@@ -260,7 +263,7 @@ class Trainer:
         objects = self.recipe.structure.search_objects // (1 if model.vision is None else PIXEL_DISCOUNT)
         scenes = draw_sample(self.source, "train", self.team, objects)
         parts = (scenes[first : first + 1024] for first in range(0, max(len(scenes), 1), 1024))
-        with _threads(1 if model.vision is None else self._all_threads):
+        with threads(1 if model.vision is None else self._pixel_threads):
             return Scenes.concatenate([model.observe(part.to(model.device)) for part in parts])
 
     def _reading_table(self) -> Table:
@@ -281,16 +284,3 @@ class Trainer:
             raise InputError(
                 f"the data is too small to train on: {total} training scenes, and {FEWEST_SCENES} are needed"
             )
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    """The structural model's operations are too small to share. On a busy machine, threads would make them wait on
-    each other some fifty times longer than they work.
-    """
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
