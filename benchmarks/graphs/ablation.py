@@ -8,7 +8,6 @@ from torch import Tensor
 
 from benchmarks.drawing import Truth, draw, scenes_of
 from benchmarks.graphs.oracle import true_slopes
-from benchmarks.graphs.sets import SEEDS
 from benchmarks.record import Record
 from lcm.graph import Edge
 from lcm.memory import MemorySource
@@ -23,6 +22,8 @@ from lcm.worlds.drawn_at_random import random_world
 from lcm.worlds.mechanical import MechanicalWorld
 
 SCENES, THRESHOLD = 5000, 0.1
+SEEDS = (1001, 1003)
+"""The first two from 1000 on whose worlds have relations and several labels."""
 
 
 class AsPrinted(Trainer):
@@ -102,8 +103,8 @@ def rare(variant: str) -> dict[str, float]:
 
 if __name__ == "__main__":
     record = Record("graphs-ablation")
-    worlds = ((seed, random_world(seed)) for seed in SEEDS)
-    for seed, world in [(seed, world) for seed, world in worlds if world.predicates and len(world.labels) > 1][:2]:
+    for seed in SEEDS:
+        world = random_world(seed)
         for variant in VARIANTS:
             record.measure(f"random/{seed}/{variant}", partial(ablate, world, variant))
     for variant in ("default", "no MC"):

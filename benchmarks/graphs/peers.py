@@ -17,7 +17,7 @@ from dagma.nonlinear import DagmaMLP, DagmaNonlinear
 from numpy.typing import NDArray
 
 from benchmarks.drawing import draw
-from benchmarks.graphs.sets import SEEDS, data_set
+from benchmarks.graphs.sets import MLP_SEEDS, SEEDS, data_set
 from benchmarks.record import Record
 from lcm.graph import Edge, Graph
 from lcm.metrics.graphs import compare_graphs
@@ -29,7 +29,7 @@ from pipelines.data.settings import DataSettings
 from pipelines.shards.listing import list_shards
 
 Matrix = NDArray[np.float64]
-MLP_WORLDS, MLP_ROWS = 3, 5000
+MLP_ROWS = 5000
 
 
 def dagma_linear(rows: Matrix) -> Matrix:
@@ -77,6 +77,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     slow = sys.argv[1:] == ["mlp"]
     record = Record("graph-peers-mlp" if slow else "graph-peers")
-    for seed in SEEDS[:MLP_WORLDS] if slow else SEEDS:
+    for seed in MLP_SEEDS if slow else SEEDS:
         for method in (dagma_mlp,) if slow else (dagma_linear, direct_lingam):
             record.measure(f"{method.__name__}/{seed}", partial(run, method, seed))

@@ -13,7 +13,7 @@ from typing import Any
 import lcm as library
 from benchmarks.drawing import draw
 from benchmarks.graphs.oracle import true_posterior
-from benchmarks.graphs.sets import SCENES, SEEDS, WORK, data_set, lcm
+from benchmarks.graphs.sets import MLP_SEEDS, SCENES, SEEDS, WORK, data_set, lcm
 from benchmarks.record import Record
 from lcm.metrics import measure, score
 from lcm.structure.model import assert_triples
@@ -22,6 +22,7 @@ from lcm.worlds.mechanical import MechanicalWorld
 
 SUITES: dict[str, list[tuple[str, int, int, int]]] = {  # world, its seed, scenes, workers
     "random": [("random", seed, SCENES, 1) for seed in SEEDS],
+    "beside-mlp": [("random", seed, SCENES, 1) for seed in MLP_SEEDS],
     "workers": [("random", seed, SCENES, 2) for seed in SEEDS[:2]],
     "null": [("null", seed, SCENES, 1) for seed in SEEDS[:6]],
     "other": [

@@ -7,8 +7,10 @@ import tempfile
 from pathlib import Path
 
 WORK = Path(os.environ.get("LCM_BENCHMARK_FOLDER", Path(tempfile.gettempdir()) / "lcm-benchmarks")) / "graphs"
-SEEDS = range(1000, 1012)
-"""Of the `random` worlds that are scored. The search was designed on seeds below 100."""
+SEEDS = range(2000, 2012)
+"""Of the `random` worlds that are scored. The search was designed on seeds below 2000."""
+MLP_SEEDS = range(1000, 1003)
+"""Of the worlds on which the slow peer runs."""
 SCENES = 10_000
 
 

@@ -7,6 +7,7 @@ from lcm.search.court import Court, Gain
 from lcm.search.families import Families, Order
 from lcm.search.moves import attempt, reversal
 from lcm.search.ordering import Direction
+from lcm.search.placebo import needs_its_parents
 from lcm.search.state import State, improve, inherited
 from lcm.structure.equation import Equation
 
@@ -92,7 +93,8 @@ def _test_relations(
                     found[cause - width, effect] = Evidence(gain=gain.nats, threshold=price)
                 else:
                     state = without
-        evidence.append({edge: found[edge] for edge in inherited(court, state.structure.relations[index])})
+        edges = inherited(court, state.structure.relations[index]) if needs_its_parents(court, state, index) else []
+        evidence.append({edge: found[edge] for edge in edges})
     kept = sorted((index for index, found in enumerate(evidence) if found), key=lambda i: -families.related[i].count)
     structure = replace(state.structure, relations=tuple(state.structure.relations[index] for index in kept))
     state = improve(court, structure, state.posterior[kept], 2, released=court.coding.effects if evidence else ())

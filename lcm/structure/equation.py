@@ -43,27 +43,34 @@ class Equation:
     def causes(self, coding: Coding, of_parent: bool = False) -> list[int]:
         return causes_of(self.columns, coding, of_parent)
 
-    def mechanism(self, table: Table, subject: Tensor | None = None, parent: Tensor | None = None) -> Tensor:
-        """[outputs, rows]: f + h for every object, or for the given subjects with the given parents."""
+    def mechanism(
+        self, table: Table, subject: Tensor | None = None, parent: Tensor | None = None, parents: Table | None = None
+    ) -> Tensor:
+        """[outputs, rows]: f + h for every object, or for the given subjects with the given parents.
+
+        The parents are read from `parents`, if that is given.
+        """
         split = len(self.own)
         value = by_fold(self.weights[:, :split], table.design(self.own), table.fold_sizes)
         if subject is not None:
             value = _pick(value, subject)
         if split == len(self.columns) or parent is None:
             return value
-        inherited = by_fold(self.weights[:, split:], table.design(self.columns[split:]), table.fold_sizes)
-        return value + _pick(inherited, parent)
+        design = (table if parents is None else parents).design(self.columns[split:])
+        return value + _pick(by_fold(self.weights[:, split:], design, table.fold_sizes), parent)
 
     def scale(self, mechanism: Tensor) -> Tensor:
         log_scale, tilt, pivot = self.spread
         return log_scale.exp() * (1 + tilt * (mechanism[0] - pivot)).clamp_min(NARROWEST)
 
-    def log_prob(self, table: Table, subject: Tensor | None = None, parent: Tensor | None = None) -> Tensor:
+    def log_prob(
+        self, table: Table, subject: Tensor | None = None, parent: Tensor | None = None, parents: Table | None = None
+    ) -> Tensor:
         """[rows]; NaN where the attribute or one of its causes is missing."""
         target, fold = table.targets[self.target], table.fold if table.folds > 1 else None
         if subject is not None:
             target, fold = target.index_select(0, subject), None if fold is None else fold.index_select(0, subject)
-        log_prob = self.log_prob_given(self.mechanism(table, subject, parent), target, fold)
+        log_prob = self.log_prob_given(self.mechanism(table, subject, parent, parents), target, fold)
         return torch.where(observed(table, self.target, self.columns, subject, parent), log_prob, torch.nan)
 
     def log_prob_given(self, mechanism: Tensor, target: Tensor, fold: Tensor | None) -> Tensor:

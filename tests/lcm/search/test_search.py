@@ -9,6 +9,13 @@ from lcm.errors import InputError
 from lcm.metrics import measure, score
 from lcm.metrics.graphs import compare_graphs
 from lcm.schema import Attribute
+from lcm.search.court import Court
+from lcm.search.placebo import needs_its_parents
+from lcm.search.rules import make_rules
+from lcm.search.state import State, improve
+from lcm.settings import StructureSettings
+from lcm.structure.table import Table
+from lcm.team import Solo
 from lcm.worlds.catalogue import make_world
 from lcm.worlds.drawn_at_random import random_world
 from lcm.worlds.mechanical import Law, MechanicalWorld, Node, Term
@@ -162,3 +169,15 @@ def test_each_paradigm_adds_its_own_dependences(train, stacks):
     scopes = [{edge.scope for edge in model.graph.edges} for model in models]
     assert scopes == [set(), set(), {"object", "scene"}, {"object", "scene", "relation"}]
     assert (torch.stack([model.infer(scenes).nll.mean() for model in models]).diff() < -0.1).all()
+
+
+def test_a_relation_that_only_shapes_the_noise_does_not_need_its_parents(stacked, stacked_model):
+    coding, structure = stacked_model.g_z.coding, stacked_model.g_z.structure
+    table = Table.of(coding, stacked.scenes, torch.float32, dither=True)
+    court = Court(table, Solo(), make_rules(stacked.schema, StructureSettings()), 0.002)
+    assert needs_its_parents(court, State.of(court, structure), 0)
+    scene = torch.randperm(len(table), generator=torch.Generator().manual_seed(0))
+    strangers = replace(table, coded=table.coded[:, scene])
+    court = Court(strangers, Solo(), court.rules, 0.002)
+    state = State.of(court, structure)
+    assert not needs_its_parents(court, improve(court, structure, state.posterior, 3), 0)
