@@ -110,6 +110,7 @@ def _trainer(work: Callable[[], Any], out: str, plan: Plan, board: ActorHandle, 
     os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "20")
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", str(int(not alone)))
     get_or_create_autoscaling_coordinator()  # It now starts beside the controller, not after it.
+    callbacks: list[Any] = [Register(board)]
     trainer = _LeanTrainer(
         work,
         torch_config=Rendezvous(backend=plan.backend, folder=scratch if alone else None),  # type: ignore[arg-type]
@@ -119,7 +120,7 @@ def _trainer(work: Callable[[], Any], out: str, plan: Plan, board: ActorHandle, 
             resources_per_worker={"CPU": plan.cpus} | ({"GPU": plan.gpus} if plan.gpus else {}),
         ),
         # The run's folder holds all that is kept, so Ray Train's own storage is thrown away.
-        run_config=RunConfig(name="run", storage_path=scratch, callbacks=[Register(board)]),
+        run_config=RunConfig(name="run", storage_path=scratch, callbacks=callbacks),
     )
     # A killed driver's request for resources stands for three minutes, unless one of the same name replaces it.
     object.__setattr__(trainer.train_run_context, "run_id", hashlib.sha256(out.encode()).hexdigest()[:32])
@@ -135,7 +136,7 @@ class _LeanTrainer(TorchTrainer):
         return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, idle)]
 
 
-def _in_background(call: Callable[[], Result]) -> Future[Result]:
+def _in_background(call: Callable[[], Any]) -> Future[Result]:
     """Off the main thread, `fit` also leaves Ctrl-C alone, which it would turn into exit status 0."""
     result: Future[Result] = Future()
 
