@@ -73,13 +73,8 @@ class Model(nn.Module):
         return replace(reading, objects=replace(reading.objects, identity=scenes.identity))
 
     def observe(self, scenes: Scenes) -> Scenes:
-        """The objects that the structural model learns from: one too hidden to be read well has no values."""
-        if self.vision is None:
-            return scenes
-        reading = self.perceive(scenes)
-        return replace(
-            reading.objects, values=reading.objects.values.masked_fill(~reading.trusted[..., None], torch.nan)
-        )
+        """The objects that the structural model learns from."""
+        return scenes if self.vision is None else self.perceive(scenes).observed
 
     @torch.no_grad()
     def jacobian(self, objects: Scenes) -> Tensor:

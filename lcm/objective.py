@@ -38,12 +38,18 @@ def structural_terms(
 ) -> dict[str, Tensor]:
     """`nll` per object, `mc`, `dag` and `h`; the same on every worker."""
     nll = mean(team, -log_likelihood(structure, table).sum(), len(table)).to(table.coded.dtype)
+    return {"nll": nll} | jacobian_terms(structure, table, team, settings, multipliers, step)
+
+
+def jacobian_terms(
+    structure: Structure, table: Table, team: Team, settings: ObjectiveSettings, multipliers: Multipliers, step: int
+) -> dict[str, Tensor]:
     block = slopes(structure.roots, table)
     strength = (mean_square(block, team)[:, :-1] + 1e-10).sqrt()
     h = cyclicity(strength[:, : len(strength)])
     size = settings.ridge * strength.square().sum() + settings.sparsity * strength.sum()
     dag = size + multipliers.alpha * h + multipliers.rho * h * h
-    return {"nll": nll, "mc": mechanism_consistency(structure, table, block, team, step), "dag": dag, "h": h}
+    return {"mc": mechanism_consistency(structure, table, block, team, step), "dag": dag, "h": h}
 
 
 def mechanism_consistency(structure: Structure, table: Table, block: Tensor, team: Team, step: int) -> Tensor:

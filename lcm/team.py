@@ -73,6 +73,6 @@ class ProcessGroup:
 
 
 def mean(team: Team, total: Tensor, count: Tensor | int) -> Tensor:
-    """The mean over all workers' rows, from this worker's scalar `total` and its `count` of rows; 0 with no rows."""
-    sums = team.sum(torch.stack([total, torch.as_tensor(count, dtype=total.dtype, device=total.device)]))
+    """The mean over all workers' rows, from this worker's `total` and its `count` of rows; 0 with no rows."""
+    sums = team.sum(torch.stack([total, torch.zeros_like(total) + count]))
     return sums[0] / sums[1].clamp_min(1)

@@ -9,9 +9,10 @@ from torch.nn import functional
 from lcm.perception.credit import assign_credit, distance, salience
 from lcm.perception.decoder import Layers, SpriteDecoder, arrange
 from lcm.perception.encoder import CANDIDATE, CELL, Detector, GlimpseReader, peaks, stimulus
-from lcm.perception.percepts import Percepts, slots_needed
+from lcm.perception.percepts import Percepts
 from lcm.perception.retina import Retina, Size, View
 from lcm.perception.settings import PerceptionSettings
+from lcm.perception.tensors import slots_needed
 
 _BY_LABEL = ("reader.labeller.weight", "reader.labeller.bias", "decoder.labels")
 
@@ -58,23 +59,12 @@ class Autoencoder(nn.Module):
     def see(self, images: Tensor) -> Seen:
         """g_e: uint8 [S, H, W, 3] -> percepts, padded to `slots`."""
         views = (self.retina(images[rows]) for rows in self._chunks(len(images), self.retina.frame))
-        parts = [self._measure(self._detect(view), view) for view in views]
-        slots = torch.arange(self.slots, device=self.inherited.device)
+        return self._joined([self._measure(self._detect(view), view) for view in views])
 
-        def padded(columns: list[Tensor]) -> Tensor:
-            return torch.cat([column[:, slots.clamp_max(column.shape[1] - 1)] for column in columns])
-
-        present = slots < torch.cat([part.percepts.present.sum(1, keepdim=True) for part in parts])
-        kind, numbers = (
-            padded([part.percepts.kind for part in parts]),
-            padded([part.percepts.numbers for part in parts]),
-        )
-        return Seen(
-            Percepts.from_numbers(present, kind, numbers),
-            background=torch.cat([part.background for part in parts]),
-            boxes=padded([part.boxes for part in parts]),
-            trusted=present & padded([part.trusted for part in parts]),
-        )
+    @torch.no_grad()
+    def review(self, percepts: Percepts, chosen: Tensor, view: View) -> Seen:
+        """As `see`, for the `chosen` [S, K] of the percepts that a training step has already read."""
+        return self._joined([self._measure(_decided(percepts).keep(chosen), view)])
 
     def paint(self, percepts: Percepts, code: Tensor, size: Size) -> tuple[Tensor, Layers]:
         """f_c ∘ f_d: images [S, 3, *size]."""
@@ -98,10 +88,7 @@ class Autoencoder(nn.Module):
         heights, points = peaks(self.detector(seen), self.slots + 1)
         slots = slots_needed(heights > CANDIDATE)
         heights, points = heights[:, :slots], points[:, :slots]
-        percepts = self.reader(seen, points, heights > CANDIDATE).percepts
-        percepts = replace(
-            percepts, kind=functional.one_hot(percepts.kind.argmax(-1), percepts.kind.shape[-1]).to(seen)
-        )
+        percepts = _decided(self.reader(seen, points, heights > CANDIDATE).percepts)
 
         view = view.sparse(0)
         layers = arrange(percepts, self.decoder(percepts), view.backgrounds, view.grid)
@@ -129,7 +116,31 @@ class Autoencoder(nn.Module):
             trusted=(visible > 0.6) & (wrong < 0.25 * shown),
         )
 
+    def _joined(self, parts: list[Seen]) -> Seen:
+        slots = torch.arange(self.slots, device=self.inherited.device)
+
+        def padded(columns: list[Tensor]) -> Tensor:
+            return torch.cat([column[:, slots.clamp_max(column.shape[1] - 1)] for column in columns])
+
+        present = slots < torch.cat([part.percepts.present.sum(1, keepdim=True) for part in parts])
+        kind, numbers = (
+            padded([part.percepts.kind for part in parts]),
+            padded([part.percepts.numbers for part in parts]),
+        )
+        return Seen(
+            Percepts.from_numbers(present, kind, numbers),
+            background=torch.cat([part.background for part in parts]),
+            boxes=padded([part.boxes for part in parts]),
+            trusted=present & padded([part.trusted for part in parts]),
+        )
+
     def _chunks(self, scenes: int, size: Size) -> list[slice]:
-        """Small enough to stay in a processor's cache; one even for no scenes."""
-        length = min(64, 1 + 2**22 // (self.slots * size[0] * size[1]))
+        """Small enough to stay in a CPU's cache, or in a GPU's memory; one even for no scenes."""
+        pixels = self.slots * size[0] * size[1]
+        length = min(64, 1 + 2**22 // pixels) if self.inherited.is_cpu else 1 + 2**25 // pixels
         return [slice(first, first + length) for first in range(0, max(scenes, 1), length)]
+
+
+def _decided(percepts: Percepts) -> Percepts:
+    kind = functional.one_hot(percepts.kind.argmax(-1), percepts.kind.shape[-1])
+    return replace(percepts, kind=kind.to(percepts.kind))

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from lcm.perception.tensors import ridge_solve
+
 RANK = 12
 _TOLERANCES = (0.3, 0.15, 0.08, 0.04, 0.02, 0.02)  # The colour error that makes a pixel an outlier, round by round.
 _PROBES = 400  # About as many pixels decide a scene's code.
@@ -30,9 +32,9 @@ class Background(nn.Module):
     def encode(self, images: Tensor) -> Tensor:
         """[S, 3, H, W] -> [S, RANK], by iteratively reweighted least squares."""
         centred, basis = self._probe(images) - self._probe(self.mean), self._probe(self.basis)
-        residual = _levelled(centred)
+        residual, products = _levelled(centred), _products(basis)
         for tolerance in _TOLERANCES:
-            code = _codes(centred, basis, _weights(residual, tolerance))
+            code = _codes(centred, basis, products, _weights(residual, tolerance))
             residual = centred - torch.tensordot(code, basis, 1)
         return code
 
@@ -77,7 +79,7 @@ def _factorise(centred: Tensor) -> Tensor:
         for tolerance in _TOLERANCES[2:]:
             offset, basis = _basis(centred, wider, weights)
             basis = basis / basis.square().mean((1, 2), keepdim=True).sqrt().clamp_min(1e-6)
-            wider = _codes(centred - offset, basis, weights)
+            wider = _codes(centred - offset, basis, _products(basis), weights)
             residual = centred - offset - torch.tensordot(wider, basis, 1)
             weights = _weights(residual, tolerance)
         if code.shape[1] and _typical(residual).sqrt().mean() > 0.97 * before.mean() - 2e-4:
@@ -106,9 +108,15 @@ def _weights(residual: Tensor, tolerance: float) -> Tensor:
     return (1 + squares / (6 * median(squares[:, ::5]) + tolerance**2)) ** -2
 
 
-def _codes(centred: Tensor, basis: Tensor, weights: Tensor) -> Tensor:
-    gram = torch.tensordot(weights, (basis[:, None] * basis).sum(2), ([1], [2]))
-    return _solve(gram, (centred * weights[:, None]).flatten(1) @ basis.flatten(1).T, 1e-2)
+def _products(basis: Tensor) -> Tensor:
+    """[R, 3, P] -> [P, R, R]"""
+    pixels = basis.permute(2, 0, 1)
+    return pixels @ pixels.mT
+
+
+def _codes(centred: Tensor, basis: Tensor, products: Tensor, weights: Tensor) -> Tensor:
+    gram = torch.tensordot(weights, products, 1)
+    return ridge_solve(gram, (centred * weights[:, None]).flatten(1) @ basis.flatten(1).T, 1e-2)
 
 
 def _basis(centred: Tensor, code: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,9 +124,5 @@ def _basis(centred: Tensor, code: Tensor, weights: Tensor) -> tuple[Tensor, Tens
     design = nn.functional.pad(code, (1, 0), value=1.0)
     gram = torch.tensordot(weights.T, design[:, :, None] * design[:, None, :], 1)
     moments = torch.tensordot(design.T, centred * weights[:, None], 1).permute(2, 0, 1)
-    solution = _solve(gram, moments, 1e-6 * len(code)).permute(1, 2, 0)
+    solution = ridge_solve(gram, moments, 1e-6 * len(code)).permute(1, 2, 0)
     return solution[0], solution[1:]
-
-
-def _solve(gram: Tensor, moments: Tensor, ridge: float) -> Tensor:
-    return torch.linalg.solve(gram + ridge * torch.eye(gram.shape[-1]).to(gram), moments)

@@ -8,6 +8,7 @@ from torch import Tensor
 from lcm.perception.background import median
 from lcm.perception.decoder import Layers
 from lcm.perception.encoder import CELL
+from lcm.perception.tensors import counting
 
 _DARKEST_SHADOW = 0.45
 _SHADOW_DISCOUNT = 0.15  # A darkened background is weak evidence of an object.
@@ -44,7 +45,7 @@ def pooled(error: Tensor) -> Tensor:
     cells = (error - 0.15 - 2 * median(error[:, ::2, ::2].flatten(1))[..., None]).relu()
     down, across = (
         (-((steps[:, None] - steps) ** 2) / (2 * _REACH**2)).clamp_min(-30).exp()
-        for steps in (torch.arange(side).to(cells) for side in cells.shape[1:])
+        for steps in (counting(side, cells) for side in cells.shape[1:])
     )
     return CELL**2 * down @ cells @ across
 

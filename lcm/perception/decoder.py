@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lcm.perception.percepts import SHADE_CODE, Percepts
+from lcm.perception.tensors import counting, identity, ridge_solve
 
 Grid = tuple[Tensor, Tensor]  # The y of each row and the x of each column, in working pixels.
 
@@ -95,8 +96,7 @@ class Layers:
         """[S, K, 3]: the colours with which `compose` is nearest to `images` [S, 3, P], by least squares."""
         design = self.masks * self.texture
         weighted = design if weights is None else design * weights
-        gram = weighted @ design.mT + 1e-2 * torch.eye(design.shape[1]).to(design)
-        return torch.linalg.solve(gram, weighted @ (images - self.bare * self.ground).mT).clamp(0, 1)
+        return ridge_solve(weighted @ design.mT, weighted @ (images - self.bare * self.ground).mT, 1e-2).clamp(0, 1)
 
 
 def arrange(percepts: Percepts, sprites: Sprites, backgrounds: Tensor, grid: Grid) -> Layers:
@@ -112,7 +112,7 @@ def arrange(percepts: Percepts, sprites: Sprites, backgrounds: Tensor, grid: Gri
     shading = down.transpose(1, 2).flatten(2) @ ((sprites.shading * present[..., None, None]) @ across.mT).flatten(1, 2)
     ground = (backgrounds * (-shading[:, None]).exp()).flatten(2)
 
-    in_front = (percepts.depth.mT - percepts.depth).sigmoid() * (1 - torch.eye(present.shape[1]).to(present))
+    in_front = (percepts.depth.mT - percepts.depth).sigmoid() * (1 - identity(present.shape[1], present))
     clear = torch.rsub(opacity, 1, alpha=0.9999).log()
     shown, bare = opacity * (in_front @ clear).exp(), clear.sum(1, keepdim=True).clamp_min(-30).exp()
     share = (shown.sum(1, keepdim=True) + bare).reciprocal()
@@ -132,7 +132,7 @@ def _placement(centre: Tensor, scale: Tensor, grid: Grid) -> tuple[Tensor, Tenso
 
 
 def _texels(like: Tensor) -> Tensor:
-    return torch.arange(SIDE).to(like) - (SIDE - 1) / 2
+    return counting(SIDE, like) - (SIDE - 1) / 2
 
 
 def _network(inputs: int, width: int, outputs: int) -> nn.Sequential:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lcm.perception.percepts import SHADE_CODE, Percepts, spread
+from lcm.perception.percepts import SHADE_CODE, Percepts
+from lcm.perception.tensors import counting, rows_needed
 
 CELL = 2  # Pixels per cell of the heat map.
 CANDIDATE = -1.5  # The logit above which a peak is worth reading.
@@ -22,7 +23,7 @@ def stimulus(images: Tensor, backgrounds: Tensor, contrast: Tensor) -> Tensor:
 
 
 class Detector(nn.Module):
-    def __init__(self, width: int = 32) -> None:
+    def __init__(self, width: int = 16) -> None:
         super().__init__()
         self.stem = nn.Conv2d(_CHANNELS, width, 8, 4, 2)
         self.blocks = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(4))
@@ -63,7 +64,7 @@ def peaks(heat: Tensor, count: int) -> tuple[Tensor, Tensor]:
 def heat_loss(logits: Tensor, centres: Tensor, heights: Tensor) -> Tensor:
     """The summed divergence from a bump of each of `heights` [S, K] at `centres` [S, K, 2]."""
     across, down = (
-        (-(((torch.arange(cells).to(logits) + 0.5) * CELL - centre[..., None]) ** 2) / (2 * _PEAK_WIDTH**2))
+        (-(((counting(cells, logits) + 0.5) * CELL - centre[..., None]) ** 2) / (2 * _PEAK_WIDTH**2))
         .clamp_min(-30)
         .exp()
         for cells, centre in zip((logits.shape[2], logits.shape[1]), centres.unbind(-1), strict=True)
@@ -85,8 +86,8 @@ class GlimpseReader(nn.Module):
         super().__init__()
         self.window = window
         self.trunk = nn.Sequential(
-            *(nn.Conv2d(_CHANNELS, 32, 4, 2, 1), nn.ReLU(True), nn.Conv2d(32, 48, 4, 2, 1), nn.ReLU(True)),
-            *(nn.Conv2d(48, 64, 4, 2, 1), nn.ReLU(True), nn.Flatten(), nn.Linear(window**2, width)),
+            *(nn.Conv2d(_CHANNELS, 16, 4, 2, 1), nn.ReLU(True), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU(True)),
+            *(nn.Conv2d(32, 64, 4, 2, 1), nn.ReLU(True), nn.Flatten(), nn.Linear(window**2, width)),
         )
         self.block = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
         self.norm = nn.LayerNorm(width)
@@ -101,12 +102,15 @@ class GlimpseReader(nn.Module):
         windows = (
             functional.pad(seen.permute(0, 2, 3, 1), (0, 0, *(side // 2,) * 4)).unfold(1, side, 1).unfold(2, side, 1)
         )
-        across, down = points[present].unbind(-1)
-        glimpses = windows.permute(0, 1, 2, 4, 5, 3)[present.nonzero()[:, 0], down, across].permute(0, 3, 1, 2)
+        rows = rows_needed(present)
+        across, down = points.flatten(0, 1)[rows].unbind(-1)
+        glimpses = windows.permute(0, 1, 2, 4, 5, 3)[rows // present.shape[1], down, across].permute(0, 3, 1, 2)
         with mixed_precision(seen):
             hidden = self.trunk(glimpses).to(seen.dtype)
             hidden = hidden + self.block(hidden)
-        hidden = spread(functional.silu(self.norm(hidden)), present)
+        padded = hidden.new_zeros(present.numel(), hidden.shape[1])
+        hidden = padded.index_copy(0, rows, functional.silu(self.norm(hidden))).unflatten(0, present.shape)
+        hidden = hidden * present[..., None]
         shift, size, depth, shade, code, doubt = (0.25 * self.head(hidden)).split(self.sizes, -1)
         scores = self.labeller(hidden).log_softmax(-1)
         percepts = Percepts(
@@ -132,6 +136,5 @@ def _initialise(network: nn.Module, *heads: nn.Conv2d | nn.Linear) -> None:
 
 def mixed_precision(seen: Tensor) -> torch.autocast:
     """bfloat16 while gradients are taken, on hardware that has it. Readings are always at full precision."""
-    kind = seen.device.type
-    native = torch.cuda.is_bf16_supported(False) if kind == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(kind, torch.bfloat16, enabled=native and torch.is_grad_enabled())
+    native = torch.cuda.is_bf16_supported(False) if seen.is_cuda else torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast("cuda" if seen.is_cuda else "cpu", torch.bfloat16, enabled=native and torch.is_grad_enabled())

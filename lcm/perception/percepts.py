@@ -6,6 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from lcm.perception.tensors import slots_needed
+
 SHADE_CODE = 2
 
 
@@ -46,13 +48,3 @@ class Percepts:
         """Only the `chosen` [S, K] objects, moved to the first slots."""
         order = (~chosen).byte().argsort(dim=1, stable=True)
         return replace(self, present=chosen).take(order[:, : slots_needed(chosen)])
-
-
-def slots_needed(present: Tensor) -> int:
-    """The largest count, and at least 1."""
-    return max([1, *present.sum(1).tolist()])
-
-
-def spread(rows: Tensor, present: Tensor, fill: float = 0.0) -> Tensor:
-    """[N, ...] -> [S, K, ...]: the inverse of `padded[present]`."""
-    return rows.new_full((*present.shape, *rows.shape[1:]), fill).index_put((present,), rows)

@@ -65,7 +65,7 @@ class SparseRegression(nn.Module):
             known = np.flatnonzero(np.isfinite(output))[:_MOST_ROWS]
             if len(known):
                 weights, self.error[index] = _fit(design[known], output[known], self.terms, robust)
-                self.weights[:, index] = torch.from_numpy(weights)
+                self.weights[:, index].copy_(torch.from_numpy(weights))
 
     def _standardised(self, inputs: Tensor) -> Tensor:
         return ((inputs.to(self.weights) - self.centre) / self.scale).nan_to_num()

@@ -1,6 +1,7 @@
 """From images to what the networks see: a background for each, and a scale at which objects have a usual size."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,12 +13,14 @@ from lcm.perception.background import Background
 from lcm.perception.credit import salience
 from lcm.perception.decoder import Grid
 from lcm.perception.encoder import CELL
+from lcm.perception.tensors import counting
 
 Size = tuple[int, int]  # height, width
 
 _LARGEST_BACKGROUND = 128  # Pixels squared.
 _SMALLEST_FRAME, _LARGEST_FRAME = 32, 96  # Pixels squared.
 _SMALL_OBJECT = (45, 110)  # The area in the frame that the smaller objects should have.
+_NEAR_ENOUGH = 0.12  # A smaller change of scale is not worth the blur and the time of resampling.
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,9 @@ class Retina(nn.Module):
         self.background = Background(*self.size)
         self.register_buffer("working_size", torch.tensor(self.size))
         self.register_buffer("fitted", torch.tensor(0))
+        self.register_load_state_dict_post_hook(_forget_frame)
 
-    @property
+    @cached_property
     def frame(self) -> Size:
         height, width = self.working_size.tolist()
         return height, width
@@ -71,7 +75,7 @@ class Retina(nn.Module):
     def grid(self, size: Size) -> Grid:
         """Where the pixels of an image of `size` lie in the frame."""
         down, across = (
-            (torch.arange(pixels).to(self.contrast) + 0.5) * (span / pixels)
+            (counting(pixels, self.contrast) + 0.5) * (span / pixels)
             for pixels, span in zip(size, self.frame, strict=True)
         )
         return down, across
@@ -81,6 +85,7 @@ class Retina(nn.Module):
         self.background.fit(pixels)
         self.working_size.copy_(torch.tensor(_scaled(self.size, self.resolution or self._natural_side(pixels))))
         self.fitted.fill_(1)
+        _forget_frame(self)
 
     def _natural_side(self, pixels: Tensor) -> float:
         """Objects that touch form one patch, so the smaller patches tell the size of an object best."""
@@ -90,11 +95,16 @@ class Retina(nn.Module):
             return min(_side(self.size), _LARGEST_FRAME)
         area = np.quantile(np.bincount(patches.ravel())[patches[patches > 0]], 0.1)
         side = _side(self.size) * (np.clip(area, *_SMALL_OBJECT) / area) ** 0.5
-        return float(np.clip(side, _SMALLEST_FRAME, _LARGEST_FRAME))
+        side = float(np.clip(side, _SMALLEST_FRAME, _LARGEST_FRAME))
+        return _side(self.size) if abs(side / _side(self.size) - 1) < _NEAR_ENOUGH else side
 
     def _pixels(self, images: Tensor) -> Tensor:
         planes = images.to(self.contrast.device).permute(0, 3, 1, 2).contiguous()
         return torch.cat([_resize(some.to(self.contrast.dtype).div_(255), self.size) for some in planes.split(64)])
+
+
+def _forget_frame(retina: Retina, *_: object) -> None:
+    vars(retina).pop("frame", None)
 
 
 def _side(size: Size) -> float:

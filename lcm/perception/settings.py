@@ -6,11 +6,11 @@ from lcm.section import Section
 
 
 class PerceptionSettings(Section):
-    steps: PositiveInt = 3000
+    steps: PositiveInt = 2000
     """Steps of perception alone, before the graph is sought."""
-    batch_size: PositiveInt = 32
+    batch_size: PositiveInt = 24
     """Scenes per step, over all workers."""
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: PositiveFloat = 3e-3
     """Peak learning rate."""
     resolution: int | None = Field(None, ge=16, le=256)
     """Images are read at about this many pixels squared; by default 32 to 96, as the size of the objects asks."""

@@ -1,9 +1,8 @@
 """The losses that teach the autoencoder from pixels, and from each scene's bag of labels if it has one."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
 
@@ -11,8 +10,11 @@ from lcm.chance import keyed_normal
 from lcm.perception.autoencoder import Autoencoder
 from lcm.perception.credit import Credit, assign_credit, distance, pooled, salience
 from lcm.perception.decoder import Layers, Sprites, arrange
-from lcm.perception.encoder import CANDIDATE, CELL, Glimpsed, heat_loss, peaks, stimulus
-from lcm.perception.percepts import Percepts, slots_needed
+from lcm.perception.encoder import CANDIDATE, CELL, heat_loss, peaks, stimulus
+from lcm.perception.matching import deal_labels
+from lcm.perception.percepts import Percepts
+from lcm.perception.retina import View
+from lcm.perception.tensors import slots_needed
 from lcm.scenes import Scenes
 from lcm.team import Team, mean
 
@@ -21,12 +23,20 @@ _CODE_NOISE = 7001
 _BOOTSTRAP = 100  # Steps in which salience stands in for the untrained detector.
 
 
-def losses(autoencoder: Autoencoder, scenes: Scenes, seed: int, step: int, team: Team) -> dict[str, Tensor]:
+@dataclass(frozen=True)
+class Lesson:
+    terms: dict[str, Tensor]  # weighted, to be added up
+    view: View
+    percepts: Percepts
+    useful: Tensor  # [S, K] from 0 to 1: how far each slot has earned its place
+
+
+def teach(autoencoder: Autoencoder, scenes: Scenes, seed: int, step: int, team: Team) -> Lesson:
     assert scenes.images is not None
     contrast, settings = autoencoder.retina.contrast, autoencoder.settings
-    view = autoencoder.retina(scenes.images)
-    seen = stimulus(view.images, view.backgrounds, contrast)
-    view = view.sparse(step)
+    whole = autoencoder.retina(scenes.images)
+    seen = stimulus(whole.images, whole.backgrounds, contrast)
+    view = whole.sparse(step)
     pixels, salient = view.images.flatten(2), salience(view.images, view.backgrounds, autoencoder.decoder.shadiness())
 
     heat = autoencoder.detector(seen)
@@ -34,7 +44,7 @@ def losses(autoencoder: Autoencoder, scenes: Scenes, seed: int, step: int, team:
     guide = heat.detach() if taught else _summits(pooled(salient / contrast), settings.smallest_object)
     points, present = _propose(guide, scenes.count, autoencoder.slots)
     glimpsed = autoencoder.reader(seen, points, present)
-    percepts, given = glimpsed.percepts, _deal_labels(glimpsed, scenes.labels)
+    percepts, given = glimpsed.percepts, deal_labels(glimpsed.label_scores, present, scenes.labels)
     draws = keyed_normal(scenes.identity, (_CODE_NOISE, seed, step), percepts.code.shape[1:]).to(seen)
     sampled = replace(
         percepts,
@@ -58,7 +68,8 @@ def losses(autoencoder: Autoencoder, scenes: Scenes, seed: int, step: int, team:
         "labels": -5 * ((glimpsed.label_scores * given).sum(-1) * useful).sum(),
         "codes": ((code_cost * information + _restraint(percepts, sprites)) * present).sum(),
     }
-    return {name: PIXEL * mean(team, total, len(scenes)) for name, total in totals.items()}
+    means = PIXEL * mean(team, torch.stack([*totals.values()]), len(scenes))
+    return Lesson(dict(zip(totals, means, strict=True)), whole, percepts, useful)
 
 
 def _summits(mass: Tensor, smallest: float) -> Tensor:
@@ -73,17 +84,6 @@ def _propose(heat: Tensor, count: Tensor, slots: int) -> tuple[Tensor, Tensor]:
     listed = torch.arange(slots, device=count.device) < count[:, None]
     present = torch.where(count[:, None] < 0, heights > CANDIDATE, listed & heights.isfinite())
     return points[:, : slots_needed(present)], present[:, : slots_needed(present)]
-
-
-def _deal_labels(glimpsed: Glimpsed, labels: Tensor) -> Tensor:
-    """[S, K, L] one-hot: each scene's bag of labels, dealt to its slots in the likeliest way; 0 where there is none."""
-    scores, bags = glimpsed.label_scores.detach().nan_to_num().cpu().numpy(), labels.cpu().numpy()
-    dealt = torch.zeros(scores.shape).numpy()
-    for scene, count in enumerate(glimpsed.percepts.present.sum(1).tolist()):
-        bag = bags[scene][bags[scene] >= 0]
-        slots, entries = linear_sum_assignment(scores[scene, :count][:, bag], maximize=True)
-        dealt[scene, slots, bag[entries]] = 1
-    return torch.from_numpy(dealt).to(glimpsed.label_scores)
 
 
 def _verdict(credit: Credit, present: Tensor, counted: Tensor, smallest: float) -> tuple[Tensor, Tensor, Tensor]:

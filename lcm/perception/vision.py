@@ -31,7 +31,7 @@ class Rendering:
 
 
 class Vision(nn.Module):
-    """Call `prepare`, minimise `losses`, then `calibrate`. Methods that take a team are collectives."""
+    """Call `prepare`, minimise the terms of `teach`, then `calibrate`. Methods that take a team are collectives."""
 
     def __init__(self, schema: Schema, settings: PerceptionSettings, seed: int) -> None:
         super().__init__()
@@ -68,11 +68,14 @@ class Vision(nn.Module):
             retina.fit(_images(self.survey.plain))
             _agree(retina, team)
 
-    def losses(self, scenes: Scenes, step: int, team: Team) -> dict[str, Tensor]:
-        """Weighted terms, to be added up."""
+    def teach(self, scenes: Scenes, step: int, team: Team) -> teaching.Lesson:
         if self.found.supervision == "none":
             scenes = replace(scenes, count=torch.full_like(scenes.count, -1), labels=scenes.labels[:, :0])
-        return teaching.losses(self.autoencoder, scenes, self.seed, step, team)
+        return teaching.teach(self.autoencoder, scenes, self.seed, step, team)
+
+    def review(self, lesson: teaching.Lesson) -> Seen:
+        """The objects of a lesson, which saves the other terms of its step from reading the images again."""
+        return self.autoencoder.review(lesson.percepts, lesson.useful > 0.5, lesson.view)
 
     @torch.no_grad()
     def calibrate(self, team: Team) -> None:
@@ -81,14 +84,26 @@ class Vision(nn.Module):
         scenes = self.survey.scenes.to(self.autoencoder.retina.contrast.device)
         seen = self.autoencoder.see(_images(scenes))
         self.readout.fit(self.autoencoder, seen, scenes)
-        self.writer.fit(self._describe(seen, scenes.identity))
+        self.writer.fit(self.describe(seen, scenes.identity))
         _agree(self.readout, team)
         _agree(self.writer, team)
 
     def perceive(self, images: Tensor) -> Reading:
         """uint8 [S, H, W, 3] -> the objects. Their identities are 0: images carry none."""
         seen = self.autoencoder.see(images)
-        return self._describe(seen, torch.zeros(len(images), dtype=torch.int64, device=seen.boxes.device))
+        return self.describe(seen, torch.zeros(len(images), dtype=torch.int64, device=seen.boxes.device))
+
+    def describe(self, seen: Seen, identity: Tensor) -> Reading:
+        present = seen.percepts.present
+        values, scene_values = self.readout(seen)
+        objects = Scenes(
+            identity=identity,
+            count=present.sum(1),
+            labels=torch.where(present & bool(self.found.labels), seen.percepts.kind.argmax(-1), -1),
+            values=torch.where(present[..., None], values.double(), torch.nan),
+            scene_values=scene_values.double(),
+        )
+        return Reading(objects, seen.trusted, seen.percepts, seen.background)
 
     @torch.no_grad()
     def render(self, reading: Reading) -> Rendering:
@@ -101,15 +116,13 @@ class Vision(nn.Module):
         return self.writer(reading, objects, origin, self.autoencoder.retina.contrast.dtype)
 
     def consistency(
-        self, scenes: Scenes, step: int, team: Team, recompose: Callable[[Scenes], Scenes] | None
+        self, seen: Seen, identity: Tensor, step: int, team: Team, recompose: Callable[[Scenes], Scenes]
     ) -> Tensor:
         """The CC term. `recompose` may change the attributes of the shuffled objects, but not their slots."""
         with torch.no_grad():
-            seen = shuffle_objects(self.autoencoder.see(_images(scenes)), scenes.identity, self.seed, step, team)
-            reading = self._describe(seen, scenes.identity)
-            if recompose is not None:
-                slots = torch.arange(self.found.max_objects, device=seen.boxes.device).expand(len(scenes), -1)
-                reading = self.rewrite(reading, recompose(reading.objects), slots)
+            reading = self.describe(shuffle_objects(seen, identity, self.seed, step, team), identity)
+            slots = torch.arange(self.found.max_objects, device=identity.device).expand(len(identity), -1)
+            reading = self.rewrite(reading, recompose(reading.objects), slots)
         return consistency_loss(self.autoencoder, reading.percepts, reading.background, team)
 
     def unbound(self, scenes: Scenes, team: Team) -> str | None:
@@ -133,18 +146,6 @@ class Vision(nn.Module):
         return (
             f"only {annotated} training objects have attributes, and {FEWEST_ANCHORS} are needed to learn to read them"
         )
-
-    def _describe(self, seen: Seen, identity: Tensor) -> Reading:
-        present = seen.percepts.present
-        values, scene_values = self.readout(seen)
-        objects = Scenes(
-            identity=identity,
-            count=present.sum(1),
-            labels=torch.where(present & bool(self.found.labels), seen.percepts.kind.argmax(-1), -1),
-            values=torch.where(present[..., None], values.double(), torch.nan),
-            scene_values=scene_values.double(),
-        )
-        return Reading(objects, seen.trusted, seen.percepts, seen.background)
 
 
 def _found(schema: Schema, settings: PerceptionSettings) -> Schema:

@@ -22,6 +22,11 @@ class Reading:
     percepts: Percepts
     background: Tensor  # [S, RANK]
 
+    @property
+    def observed(self) -> Scenes:
+        """What the structural model learns from: an object that is not trusted has no values."""
+        return replace(self.objects, values=self.objects.values.masked_fill(~self.trusted[..., None], torch.nan))
+
 
 class Writer(nn.Module):
     def __init__(self, found: Schema, code_size: int) -> None:

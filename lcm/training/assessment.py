@@ -1,5 +1,7 @@
 """How well a model does on held-out scenes, by measures that need no truth."""
 
+from functools import partial
+
 import torch
 
 from lcm.model import Model
@@ -49,7 +51,7 @@ def assess(model: Model, source: Source, part: Part, team: Team) -> dict[str, fl
         errors = (inference.reconstruction - scenes.images / 255).square().mean((1, 2, 3))
         scores["mse"] = mean(team, errors.sum(), len(errors))
         few = first_scenes(scenes, team, RECOMPOSED_OBJECTS)
-        scores["recomposition"] = model.vision.consistency(
-            few, 0, team, lambda each: model.g_z.recompose(each, (_RECOMPOSE,))
-        )
+        assert few.images is not None
+        seen, recompose = model.vision.autoencoder.see(few.images), partial(model.g_z.recompose, salt=(_RECOMPOSE,))
+        scores["recomposition"] = model.vision.consistency(seen, few.identity, 0, team, recompose)
     return {name: float(value) for name, value in scores.items()}

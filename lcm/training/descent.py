@@ -40,13 +40,14 @@ class Descent:
             gradients = total.split([gradient.numel() for gradient in gradients])
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             # The fused step reads memory in order, so a gradient must be laid out as its parameter is.
-            parameter.grad = torch.empty_like(parameter).copy_(gradient.view(parameter.shape))
+            alike = gradient.shape == parameter.shape and gradient.stride() == parameter.stride()
+            parameter.grad = gradient if alike else torch.empty_like(parameter).copy_(gradient.view(parameter.shape))
         warm = min(1.0, (index + 1) / max(WARM_UP * self.steps, 1))
         decay = LAST_RATE + (1 - LAST_RATE) * (1 + math.cos(math.pi * index / self.steps)) / 2
         for group, options in zip(self.groups, self.optimiser.param_groups, strict=True):
             options["lr"] = group.rate * warm * decay
             if group.clipped:
-                torch.nn.utils.clip_grad_norm_(group.parameters, 1.0)
+                torch.nn.utils.clip_grad_norm_(group.parameters, 1.0, foreach=True)
         self.optimiser.step()
 
     def state(self) -> dict[int, dict[str, Tensor]]:

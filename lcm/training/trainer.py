@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -133,7 +133,7 @@ class Trainer:
         groups = [Group(list(vision.parameters()), settings.learning_rate, clipped=True)]
         batches = self._stream(settings.batch_size)
         yield from self._descend(
-            groups, settings.steps, batches, lambda batch: vision.losses(batch, self.state.stage_step, self.team)
+            groups, settings.steps, batches, lambda batch: vision.teach(batch, self.state.stage_step, self.team).terms
         )
         self._pixel_threads = torch.get_num_threads()
         vision.calibrate(self.team)
@@ -198,13 +198,13 @@ class Trainer:
             )
 
         def terms(batch: Scenes) -> dict[str, Tensor]:
-            found = self._structural(model.observe(batch))
             if vision is None:
-                return found
+                return self._structural(batch)
             step = recipe.perception.steps + self.state.stage_step
-            salt = (_RECOMPOSE, recipe.seed, step)
-            cc = vision.consistency(batch, step, self.team, lambda objects: model.g_z.recompose(objects, salt))
-            return vision.losses(batch, step, self.team) | found | {"cc": cc}
+            lesson = vision.teach(batch, step, self.team)
+            seen, recompose = vision.review(lesson), partial(model.g_z.recompose, salt=(_RECOMPOSE, recipe.seed, step))
+            found = self._structural(vision.describe(seen, batch.identity).observed)
+            return lesson.terms | found | {"cc": vision.consistency(seen, batch.identity, step, self.team, recompose)}
 
         if groups:
             size = (recipe.structure if vision is None else recipe.perception).batch_size

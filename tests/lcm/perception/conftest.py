@@ -16,7 +16,7 @@ from lcm.schema import Attribute, Schema
 from lcm.team import Solo
 from lcm.worlds.tabletop import LABELS, Tabletop
 
-TRAINING, ANNOTATED, HELD_OUT, STEPS = 600, 120, 100, 400
+TRAINING, ANNOTATED, HELD_OUT, STEPS = 600, 120, 100, 600
 ROWS = slice(0, 62)
 
 
@@ -76,7 +76,7 @@ def _trained(data, _untrained):
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, STEPS, pct_start=0.1, cycle_momentum=False)
     for step, batch in zip(range(STEPS), MemorySource(data.train).batches(16, 0, 0), strict=False):
         optimiser.zero_grad()
-        sum(vision.losses(batch, step, Solo()).values()).backward()
+        sum(vision.teach(batch, step, Solo()).terms.values()).backward()
         torch.nn.utils.clip_grad_norm_(vision.parameters(), 1)
         optimiser.step()
         schedule.step()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import spearmanr
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from lcm.memory import MemorySource
 from lcm.metrics.masks import fg_ari, match_objects, overlaps
@@ -19,6 +20,10 @@ def matched(vision, data):
     tables = overlaps(data.masks, vision.render(reading).masks.numpy())
     pairs = [(row, *pair) for row, table in enumerate(tables) for pair in match_objects(table).items()]
     return reading, tables, torch.tensor(pairs).T
+
+
+def consistency(vision, scenes, step, recompose):
+    return vision.consistency(vision.autoencoder.see(scenes.images), scenes.identity, step, Solo(), recompose)
 
 
 def correlation(first, second):
@@ -66,14 +71,14 @@ def test_consistency_teaches_the_encoder_to_read_recomposed_scenes(vision, data)
 
     with torch.no_grad():
         vision.autoencoder.reader.head.bias[:2] += 0.6
-        before = vision.consistency(data.held_out, 0, Solo(), raised)
+        before = consistency(vision, data.held_out, 0, raised)
     optimiser = torch.optim.Adam(vision.parameters(), 3e-4)
     for step, batch in zip(range(30), MemorySource(data.train).batches(16, 1, 0), strict=False):
         optimiser.zero_grad()
-        vision.consistency(batch, step, Solo(), raised).backward()
+        consistency(vision, batch, step, raised).backward()
         optimiser.step()
     with torch.no_grad():
-        assert vision.consistency(data.held_out, 0, Solo(), raised) < 0.7 * before
+        assert consistency(vision, data.held_out, 0, raised) < 0.7 * before
     assert all(weight.grad is None for weight in vision.autoencoder.decoder.parameters())
 
 
@@ -95,12 +100,35 @@ def test_shares_of_a_batch_add_up_to_its_gradient(vision, data, step):
     scenes = replace(scenes, count=torch.where(torch.arange(9) < 2, -1, scenes.count))
 
     def gradient(share):
-        total = sum(vision.losses(share, step, Solo()).values()) * len(share)
+        total = sum(vision.teach(share, step, Solo()).terms.values()) * len(share)
         return torch.cat([part.flatten() for part in torch.autograd.grad(total, list(vision.parameters()))])
 
     shares = [scenes[scenes.count == 2], scenes[scenes.count != 2], scenes[:0]]
     assert len(shares[0])
     assert torch.allclose(sum(map(gradient, shares)), gradient(scenes), rtol=0, atol=1e-10)
+
+
+def test_a_lesson_finds_the_objects_that_inference_finds(vision, data):
+    taught, seen = vision.review(vision.teach(data.held_out, 500, Solo())), vision.autoencoder.see(data.held_out.images)
+    same = (taught.percepts.present == seen.percepts.present).all(1)
+    assert same.float().mean() > 0.7
+    assert (taught.boxes - seen.boxes)[seen.trusted & same[:, None]].abs().quantile(0.9) < 0.002
+
+
+def test_a_step_of_perception_never_waits_for_the_device(untrained, data):
+    """Tensors on the meta device have no values, so reading one back fails. Copies to the device are watched for."""
+
+    class NoCopies(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            result = operation(*arguments, **keywords or {})
+            assert not (operation is torch.ops.aten._to_copy.default and arguments[0].is_cpu and result.is_meta)
+            return result
+
+    assert untrained.autoencoder.retina.frame
+    vision, scenes = untrained.to("meta"), data.train[:5].to("meta")
+    with NoCopies():
+        sum(vision.teach(scenes, 500, Solo()).terms.values()).backward()
+    assert all(weight.grad is not None for weight in vision.parameters())
 
 
 def test_slots_that_have_not_bound_are_reported(vision, untrained, data):
@@ -119,7 +147,7 @@ def test_an_untrained_model_calibrates_and_reads_nothing(untrained, data):
     untrained.calibrate(Solo())
     reading = untrained.perceive(data.held_out.images[:3])
     assert not untrained.render(reading).masks.any()
-    assert untrained.consistency(data.held_out[:0], 0, Solo(), lambda objects: objects) == 0
+    assert consistency(untrained, data.held_out[:0], 0, lambda objects: objects) == 0
 
 
 def test_the_state_is_all_that_a_model_needs(vision, data):
