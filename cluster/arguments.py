@@ -9,7 +9,7 @@ from typing import NoReturn, Protocol
 
 from lcm.errors import InputError
 from pipelines.config_files import apply_file, parse_value
-from pipelines.settings import Settings, override
+from pipelines.settings import PRESETS, Settings, override
 
 SHORTHANDS = {"seed": "seed", "supervision": "supervision", "workers": "run.workers", "trials": "tune.trials"}
 """Flags that stand for a setting."""
@@ -37,7 +37,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(words: Sequence[str]) -> tuple[argparse.Namespace, Settings]:
-    """Settings come from the defaults, then each --config in turn, then the flags."""
+    """Settings come from the defaults, then the preset, each --config in turn, then the flags."""
     plain, flags = _split_dotted(words)
     parser = build_parser()
     arguments = parser.parse_args(plain or ["--help"])
@@ -46,7 +46,7 @@ def parse(words: Sequence[str]) -> tuple[argparse.Namespace, Settings]:
             if name in flags:
                 raise InputError(f"--{flag} and --{name} are one setting; give only one")
             flags[name] = value
-    settings = Settings()
+    settings = override(Settings(), PRESETS.get(arguments.preset, {}))
     for url in arguments.config:
         settings = apply_file(settings, url)
     settings = override(settings, {name: parse_value(text) for name, text in flags.items()})
@@ -87,7 +87,7 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, *, ray: bool = True) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
         sub.allow_abbrev = False
-        sub.set_defaults(config=[], address=None, verbose=False)
+        sub.set_defaults(config=[], preset=None, address=None, verbose=False)
         shared = sub.add_argument_group("common options")
         if name in _SECTIONS:
             sub.epilog = "Any setting is a flag too, such as --data.image_size 96. `lcm settings` lists them."
@@ -118,6 +118,7 @@ def _add_training(command: "_Command") -> None:
         sub.add_argument("--out", required=True, metavar=out, help="the folder to write")
     for sub in (demo, train, tune, retrain):
         _add_supervision(sub)
+        sub.add_argument("--preset", type=str.lower, choices=PRESETS, help="larger batches and more steps, on GPUs")
         sub.add_argument("--workers", dest="setting_workers", metavar="N", help="the batch is shared among them")
         sub.add_argument("--seed", dest="setting_seed", metavar="S", help="seed of everything random (default: 0)")
     tune.add_argument("--trials", dest="setting_trials", metavar="N", help="trials in all")

@@ -19,6 +19,11 @@ from pipelines.training.settings import RunSettings
 FORMAT = 1
 """The version of saved settings, under the key `format`."""
 
+PRESETS: dict[str, dict[str, Any]] = {
+    "gpu": {"run.device": "gpu", "perception.batch_size": 256, "perception.steps": 4000, "structure.batch_size": 1024}
+}
+"""Named changes to the defaults, which are sized for a CPU."""
+
 
 class Settings(Recipe):
     data: DataSettings = DataSettings()

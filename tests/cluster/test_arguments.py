@@ -74,3 +74,8 @@ def test_the_settings_page_is_current():
     page = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
     assert page == refreshed(page), "run `python -m cluster.settings_page`"
     assert [name for name, field in FIELDS.items() if not field.description] == []
+
+
+def test_a_preset_comes_before_files_and_flags():
+    _, settings = parse([*TRAIN, "--preset", "GPU", "--perception.steps", "7"])
+    assert (settings.run.device, settings.perception.batch_size, settings.perception.steps) == ("gpu", 256, 7)
