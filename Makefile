@@ -3,19 +3,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := $(shell grep '^torch==' cluster/deploy/constraints.txt)
 
-.PHONY: demo test lint wheel install
+SIZE ?= quick
+
+.PHONY: demo test lint bench wheel install
 
 demo: .venv/.installed
 	$(BIN)/lcm demo $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[benchmarks]'
+	$(BIN)/python -m benchmarks $(SIZE)
 
 wheel: .venv/.installed
 	rm -rf dist

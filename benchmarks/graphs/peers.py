@@ -1,10 +1,10 @@
-"""DAGMA and DirectLiNGAM on the scored worlds: `python -m benchmarks.graphs.peers [mlp]`, with the `benchmarks` extra.
+"""DAGMA and DirectLiNGAM on the scored worlds. They come with the `benchmarks` extra.
 
 Each gets all objects pooled, with the labels' means taken out, standardised. Edges into scene attributes are
 turned round, and the threshold on weights is the one that gives the lowest SHD against the truth.
 """
 
-import sys
+import argparse
 import time
 from collections.abc import Callable
 from functools import partial
@@ -17,8 +17,9 @@ from dagma.nonlinear import DagmaMLP, DagmaNonlinear
 from numpy.typing import NDArray
 
 from benchmarks.drawing import draw
-from benchmarks.graphs.sets import MLP_SEEDS, SEEDS, data_set
+from benchmarks.graphs.sets import MLP_SEEDS, SCENES, SEEDS
 from benchmarks.record import Record
+from benchmarks.work import data_set
 from lcm.graph import Edge, Graph
 from lcm.metrics.graphs import compare_graphs
 from lcm.scenes import Scenes
@@ -51,7 +52,7 @@ def direct_lingam(rows: Matrix) -> Matrix:
 def run(method: Callable[[Matrix], Matrix], seed: int) -> dict[str, float]:
     world = make_world("random", seed)
     schema = draw(world, 500, 0).schema
-    batches = read_batches(list_shards(str(data_set("random", seed))), schema, DataSettings())
+    batches = read_batches(list_shards(str(data_set("random", seed, SCENES))), schema, DataSettings())
     columns = flatten(Scenes.concatenate([batch.scenes for batch in batches])).numpy().T
     rows, labels, size = columns[:, :-1].copy(), columns[:, -1], len(schema.attributes)
     for label in np.unique(labels):
@@ -75,8 +76,11 @@ def run(method: Callable[[Matrix], Matrix], seed: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    slow = sys.argv[1:] == ["mlp"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mlp", action="store_true", help="run DAGMA-MLP, in place of the linear methods")
+    parser.add_argument("--worlds", type=int, help="only the first so many")
+    slow, worlds = vars(parser.parse_args()).values()
     record = Record("graph-peers-mlp" if slow else "graph-peers")
-    for seed in MLP_SEEDS if slow else SEEDS:
+    for seed in (MLP_SEEDS if slow else SEEDS)[:worlds]:
         for method in (dagma_mlp,) if slow else (dagma_linear, direct_lingam):
             record.measure(f"{method.__name__}/{seed}", partial(run, method, seed))

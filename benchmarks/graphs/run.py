@@ -1,4 +1,4 @@
-"""`lcm train` with defaults on worlds without images: `python -m benchmarks.graphs.run [SUITE ...]`.
+"""`lcm train` with defaults on worlds without images: `python -m benchmarks.graphs.run [SUITE[:COUNT] ...]`.
 
 Each run is scored on 2,000 scenes that are drawn afresh.
 """
@@ -13,8 +13,10 @@ from typing import Any
 import lcm as library
 from benchmarks.drawing import draw
 from benchmarks.graphs.oracle import true_posterior
-from benchmarks.graphs.sets import MLP_SEEDS, SCENES, SEEDS, WORK, data_set, lcm
+from benchmarks.graphs.sets import MLP_SEEDS, SCENES, SEEDS
 from benchmarks.record import Record
+from benchmarks.work import WORK, data_set, lcm
+from cluster.session import confine, connect
 from lcm.metrics import measure, score
 from lcm.structure.model import assert_triples
 from lcm.worlds.catalogue import make_world
@@ -68,7 +70,11 @@ def trial(name: str, seed: int, scenes: int, workers: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    for suite in sys.argv[1:] or SUITES:
-        record = Record(f"graphs-{suite}")
-        for case in SUITES[suite]:
-            record.measure("/".join(map(str, case)), partial(trial, *case))
+    confine()
+    chosen = [word.partition(":") for word in sys.argv[1:] or SUITES]
+    cases = [(suite, case) for suite, _, count in chosen for case in SUITES[suite][: int(count) if count else None]]
+    with connect("local"):  # One Ray writes all the data.
+        for _, case in cases:
+            data_set(*case[:3])
+    for suite, case in cases:
+        Record(f"graphs-{suite}").measure("/".join(map(str, case)), partial(trial, *case))

@@ -3,22 +3,18 @@
 import argparse
 import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from benchmarks.ingest.sets import KINDS, SHARDS, Kind, minio, repeat, write_set
-from benchmarks.ingest.streaming import family
 from benchmarks.record import Record
+from benchmarks.usage import cpu_seconds
+from benchmarks.work import call
 from cluster.session import confine, connect
 from pipelines import storage
 
@@ -83,14 +79,6 @@ def speed(make: Callable[[], Callable[[], int]]) -> dict[str, Any]:
     }
 
 
-def cpu_seconds() -> float:
-    total = 0.0
-    for process in family():
-        with suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
-    return total
-
-
 def ratios(record: Record, prefix: str) -> dict[str, Any]:
     rate = {
         case.rpartition("/")[2]: figures["scenes_per_second"]
@@ -104,8 +92,7 @@ def ratios(record: Record, prefix: str) -> dict[str, Any]:
 def compare_sizes(record: Record, folder: Path) -> None:
     def stream(times: int) -> dict[str, Any]:
         repeat(folder / "png/000.tar", shards := folder / f"times-{times}", times * SHARDS)
-        command = [sys.executable, "-m", "benchmarks.ingest.streaming", str(shards), f"{shards}/00[01].tar"]
-        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
+        return json.loads(call("benchmarks.ingest.streaming", shards, f"{shards}/00[01].tar").splitlines()[-1])
 
     small, large = (record.measure(f"streaming/{times}x", partial(stream, times)) for times in (1, 10))
     record.measure(

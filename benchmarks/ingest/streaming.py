@@ -2,27 +2,11 @@
 
 import json
 import sys
-import threading
 import time
-from contextlib import suppress
 from itertools import islice
 
-import psutil
-
+from benchmarks.usage import peak_memory
 from cluster.session import connect
-
-
-def family() -> list[psutil.Process]:
-    return [psutil.Process(), *psutil.Process().children(recursive=True)]
-
-
-def memory() -> int:
-    """Of this process and all of Ray's, with shared pages such as the object store's counted once."""
-    total = 0
-    for process in family():
-        with suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total
 
 
 def main(url: str, warm_up: str) -> None:
@@ -32,29 +16,13 @@ def main(url: str, warm_up: str) -> None:
 
     settings = DataSettings(memory_gb=0)
     next(prepare(list_shards(warm_up), settings).source().scan("validation", 1))  # Start-up would flatter the ratio.
-    peak, done = [0], threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.5):
-            peak[0] = max(peak[0], memory())
-
-    threading.Thread(target=watch, daemon=True).start()
-    began = time.perf_counter()
-    data = prepare(list_shards(url), settings)
-    batches = data.source().batches(128, 0, 0)
-    scenes = sum(map(len, islice(batches, data.counts["train"] // 128)))
-    seconds = time.perf_counter() - began
-    del batches
-    done.set()
+    with peak_memory(0.5) as peak:
+        began = time.perf_counter()
+        data = prepare(list_shards(url), settings)
+        streamed = sum(map(len, islice(data.source().batches(128, 0, 0), data.counts["train"] // 128)))
+        seconds = round(time.perf_counter() - began, 1)
     print(
-        json.dumps(
-            {
-                "scenes": sum(data.counts.values()),
-                "streamed": scenes,
-                "seconds": round(seconds, 1),
-                "peak_mb": peak[0] >> 20,
-            }
-        )
+        json.dumps({"scenes": sum(data.counts.values()), "streamed": streamed, "seconds": seconds, "peak_mb": peak.mb})
     )
 
 

@@ -1,8 +1,6 @@
 """Other projects' images, through the command line with its defaults."""
 
 import json
-import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ import webdataset
 
 from benchmarks.perception.stage import TRAINING, draw
 from benchmarks.perception.tetrominoes import Tetrominoes
+from benchmarks.work import lcm
 
 
 def tetrominoes(records: Path, work: Path) -> dict[str, Any]:
@@ -22,14 +21,14 @@ def tetrominoes(records: Path, work: Path) -> dict[str, Any]:
             assert scene.image is not None
             shard.write({"__key__": str(index), "png": bytes(imagecodecs.png_encode(scene.image)), "json": scene.truth})
     seconds = _train(work / "pieces.tar", work / "run", "labels")
-    _lcm("import", "tfrecord", records, "--out", work / "real")
-    scores = json.loads(_lcm("evaluate", work / "run", "--data", work / "real", "--json"))
+    lcm("import", "tfrecord", records, "--out", work / "real")
+    scores = json.loads(lcm("evaluate", work / "run", "--data", work / "real", "--json"))
     return {name: scores[name] for name in ("scenes", "fg_ari", "mbo", "mse")} | {"seconds": seconds}
 
 
 def kandinsky(folder: Path, work: Path) -> dict[str, Any]:
     """These images have no truth: look at `run/report.html` under `work`."""
-    _lcm("import", "folder", folder, "--out", work / "shards")
+    lcm("import", "folder", folder, "--out", work / "shards")
     seconds = _train(work / "shards", work / "run", "none")
     metrics, graph = (json.loads((work / "run" / name).read_text()) for name in ("metrics.json", "graph.json"))
     return {"mse": metrics["mse"], "withheld": graph.get("withheld"), "seconds": seconds}
@@ -37,11 +36,5 @@ def kandinsky(folder: Path, work: Path) -> dict[str, Any]:
 
 def _train(data: Path, run: Path, supervision: str) -> int:
     began = time.perf_counter()
-    _lcm("train", "--data", data, "--out", run, "--supervision", supervision)
+    lcm("train", "--data", data, "--out", run, "--supervision", supervision)
     return round(time.perf_counter() - began)
-
-
-def _lcm(*arguments: str | Path) -> str:
-    return subprocess.run(
-        [sys.executable, "-m", "cluster", *arguments], check=True, stdout=subprocess.PIPE, text=True
-    ).stdout

@@ -1,28 +1,34 @@
-"""Runs from pixels, with default settings, on 20,000 scenes. Name cases to run only those; each takes 2 to 4 minutes.
+"""Runs from pixels, with default settings, on 20,000 scenes. Name cases to run only those; each takes minutes.
 
 A case of a world is WORLD-SUPERVISION-SEED. The seed draws the scenes and the weights and, for `sprites`, the world.
 """
 
 import argparse
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+import torch
+
 from benchmarks.perception import outside
+from benchmarks.perception.agreement import agreement
+from benchmarks.perception.counterfactuals import counterfactuals
 from benchmarks.perception.identifiability import outside_the_strip
-from benchmarks.perception.stage import Stage
+from benchmarks.perception.stage import HELD_OUT, Stage, draw, unlabelled
 from benchmarks.record import Record
+from benchmarks.work import WORK
 from lcm.model import Model
 from lcm.schema import Supervision
 from lcm.settings import ObjectiveSettings, Recipe
 from lcm.worlds.catalogue import make_world
+from pipelines import storage
 
+FOLDER = WORK / "perception"
 CASES = (
     *(f"tabletop-labels-{seed}" for seed in range(3)),
     *(f"sprites-labels-{seed}" for seed in (100, 101, 102)),
-    *("sprites-none-100", "solids-anchored-0", "strip-none-0", "tetrominoes", "kandinsky", "steps", "race"),
+    *("sprites-none-100", "solids-anchored-0", "strip-none-0", "tetrominoes", "kandinsky", "agreement"),
 )
 
 
@@ -33,13 +39,17 @@ def world_case(case: str) -> dict[str, Any]:
     stage = Stage.of(make_world(name, seed if name == "sprites" else 0), cast(Supervision, supervision), seed)
     perception, first = stage.train(Recipe(seed=seed), until="perceive")
     model, rest = stage.train(Recipe(seed=seed), perception)
-    edges = [f"{edge.cause}>{edge.effect}" for edge in model.graph.edges if edge.scope != "relation"]
+    storage.write(str(FOLDER / f"{case}.safetensors"), model.to_bytes())
+    edges = [f"{edge.cause}>{edge.effect} {edge.predicate or ''}".strip() for edge in model.graph.edges]
     figures: dict[str, Any] = {
         **stage.score(model),
         "seconds": round(first + rest),
+        "threads": torch.get_num_threads(),
         "edges": edges,
         "withheld": model.graph.withheld,
     }
+    if seed == 0 and name in ("tabletop", "solids"):
+        figures["counterfactuals"] = counterfactuals(stage, model)
 
     def unseen(model: Model) -> dict[str, float]:
         scores = stage.score(model, "unseen")
@@ -52,10 +62,10 @@ def world_case(case: str) -> dict[str, Any]:
     return figures
 
 
-def speed_case(case: str) -> dict[str, Any]:
-    from benchmarks.perception import speed  # Only these cases need the `slot-attention` package.
-
-    return speed.steps() if case == "steps" else speed.race()
+def seeds_agree() -> dict[str, Any]:
+    """Of the models that the three `tabletop` cases have left."""
+    models = [Model.from_bytes((FOLDER / f"{case}.safetensors").read_bytes()) for case in CASES[:3]]
+    return agreement(models, unlabelled(draw(make_world("tabletop", 0), "train", HELD_OUT, 2**31), models[0].schema))
 
 
 def main() -> None:
@@ -63,7 +73,6 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
     parser.add_argument("--tetrominoes", type=Path, help="a TFRecord file of DeepMind's Tetrominoes")
     parser.add_argument("--kandinsky", type=Path, help="a folder of Kandinsky patterns")
-    parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir()) / "lcm-perception")
     parser.add_argument("--fresh", action="store_true")
     arguments = parser.parse_args()
     record = Record("perception", fresh=arguments.fresh)
@@ -73,9 +82,9 @@ def main() -> None:
     }
     for case in arguments.cases:
         if case not in others:
-            record.measure(case, partial(speed_case if case in ("steps", "race") else world_case, case))
+            record.measure(case, seeds_agree if case == "agreement" else partial(world_case, case))
         elif source := getattr(arguments, case):
-            record.measure(case, partial(others[case], source, arguments.work / case))
+            record.measure(case, partial(others[case], source, FOLDER / case))
         else:
             print(f"{case} is skipped: it needs --{case}")
 

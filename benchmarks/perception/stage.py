@@ -26,9 +26,9 @@ class Stage:
     source: MemorySource
 
     @classmethod
-    def of(cls, world: World, supervision: Supervision, seed: int = 0) -> "Stage":
+    def of(cls, world: World, supervision: Supervision, seed: int = 0, scenes: int = TRAINING) -> "Stage":
         """Training is given only what `supervision` allows."""
-        drawn = draw(world, world.splits[0], TRAINING, seed)
+        drawn = draw(world, world.splits[0], scenes, seed)
         anchored, listed = supervision == "anchored", supervision != "none"
         labels = {entry["label"] for scene in drawn for entry in scene.truth["objects"]}
         schema = Schema(
@@ -39,16 +39,16 @@ class Stage:
             max_objects=max(len(scene.truth["objects"]) for scene in drawn) if listed else 0,
             image_size=(64, 64),
         )
-        scenes = unlabelled(drawn, schema)
+        given = unlabelled(drawn, schema)
         for row, scene in enumerate(drawn if listed else ()):
             objects = scene.truth["objects"]
-            scenes.count[row] = len(objects)
-            scenes.labels[row, : len(objects)] = torch.tensor([schema.labels.index(one["label"]) for one in objects])
+            given.count[row] = len(objects)
+            given.labels[row, : len(objects)] = torch.tensor([schema.labels.index(one["label"]) for one in objects])
             if anchored and row < ANNOTATED:
                 values = [[one["attributes"][name] for name in world.graph.attributes] for one in objects]
-                scenes.values[row, : len(objects)] = torch.tensor(values)
-                scenes.scene_values[row] = torch.tensor(list(scene.truth["scene"].values()))
-        return cls(world, schema, MemorySource(scenes))
+                given.values[row, : len(objects)] = torch.tensor(values)
+                given.scene_values[row] = torch.tensor(list(scene.truth["scene"].values()))
+        return cls(world, schema, MemorySource(given))
 
     def train(self, recipe: Recipe, perception: Model | None = None, until: str | None = None) -> tuple[Model, float]:
         """The model, and the seconds that it took."""

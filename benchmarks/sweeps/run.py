@@ -4,7 +4,6 @@
 trials of `pixels`. `pixels`, `usual` and `overhead` are timed, so they need a quiet machine.
 """
 
-import argparse
 import json
 import random
 import shutil
@@ -12,7 +11,6 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,16 +18,17 @@ from typing import Any
 import psutil
 
 from benchmarks.record import Record
+from benchmarks.work import WORK, call, data_set
 from cluster.session import confine, connect
 from pipelines.settings import Settings, override
-from pipelines.shards.manifest import MANIFEST
 from pipelines.training.status import Status
 from tune.ledger import Ledger, ranked
 
 F1 = ("f1_object", "f1_scene", "f1_relation", "f1_per_scene")
 KILLS = 3
-WITH_RELATIONS = "--world-seed=3"
-"""Three predicates. In a world with none, two of the four F1 scores could not fail."""
+SWEEPS = WORK / "sweeps"
+WITH_RELATIONS = 3
+"""The seed of a world with three predicates. In a world with none, two of the four F1 scores could not fail."""
 A_THIRD = tuple(
     f"--{name}={Settings().decisive()[name] // 3}"
     for name in ("perception.steps", "structure.relax_steps", "structure.search_objects", "structure.joint_steps")
@@ -37,46 +36,29 @@ A_THIRD = tuple(
 """Every stage at a third of its default length, so that a trial on its own takes about a minute on one core."""
 
 
-@dataclass(frozen=True)
-class Bench:
-    work: Path
-    trials: int = 8
-    scenes: int = 10_000
-    test_scenes: int = 2_000
-    pixel_flags: tuple[str, ...] = A_THIRD
-    attribute_flags: tuple[str, ...] = ()
-
-    def data(self, world: str, seed: int = 0, *flags: str) -> str:
-        """Seed 0 is swept on, and seed 1 gives the scenes that judge the pick."""
-        out, scenes = self.work / "".join([world, *flags, f"-{seed}"]), self.test_scenes if seed else self.scenes
-        if not (out / MANIFEST).exists():
-            call(
-                "cluster",
-                "generate",
-                f"--world={world}",
-                f"--scenes={scenes}",
-                f"--seed={seed}",
-                f"--out={out}",
-                *flags,
-            )
-        return str(out)
-
-    def fresh(self, name: str) -> Ledger:
-        shutil.rmtree(self.work / name, ignore_errors=True)
-        return Ledger(str(self.work / name))
-
-    def tune(self, data: str, ledger: Ledger, *flags: str) -> list[str]:
-        return ["cluster", "tune", f"--data={data}", f"--out={ledger.url}", f"--trials={self.trials}", *flags]
+TRIALS, SCENES, TEST_SCENES = 8, 10_000, 2_000
 
 
-def call(*module: str) -> str:
-    return subprocess.run([sys.executable, "-m", *module], check=True, stdout=subprocess.PIPE, text=True).stdout
+def data(world: str, *, test: bool = False) -> str:
+    """The scenes that are swept on, or those that judge the pick."""
+    world_seed = WITH_RELATIONS if world == "random" else 0
+    scenes = TEST_SCENES if test else SCENES
+    return str(data_set(world, world_seed, scenes, images=world == "tabletop", seed=int(test)))
 
 
-def attributes(bench: Bench) -> dict[str, Any]:
-    data, ledger, chance = bench.data("random", 0, WITH_RELATIONS), bench.fresh("attributes"), random.Random(0)
-    command, kills = bench.tune(data, ledger, "--run.checkpoint_seconds=2", *bench.attribute_flags), []
-    for begun in sorted(chance.sample(range(1, bench.trials), min(KILLS, bench.trials - 1))):
+def fresh(name: str) -> Ledger:
+    shutil.rmtree(SWEEPS / name, ignore_errors=True)
+    return Ledger(str(SWEEPS / name))
+
+
+def tune(world: str, ledger: Ledger, *flags: str) -> list[str]:
+    return ["cluster", "tune", f"--data={data(world)}", f"--out={ledger.url}", f"--trials={TRIALS}", *flags]
+
+
+def attributes() -> dict[str, Any]:
+    ledger, chance = fresh("attributes"), random.Random(0)
+    command, kills = tune("random", ledger, "--run.checkpoint_seconds=2"), []
+    for begun in sorted(chance.sample(range(1, TRIALS), min(KILLS, TRIALS - 1))):
         driver = psutil.Popen([sys.executable, "-m", *command], stdout=subprocess.DEVNULL)
         started = time.time()
         while len(ledger.trials()) < begun or not _worked_since(ledger, started):
@@ -91,12 +73,12 @@ def attributes(bench: Bench) -> dict[str, Any]:
     call(*command)
     trials = ledger.trials()
     return {
-        "trials_asked": bench.trials,
+        "trials_asked": TRIALS,
         "trials": len(trials),
         "killed_with": [dict(Counter(trial.status for trial in before)) for before in kills],
         "points_kept": all(trials[old.trial].changes == old.changes for before in kills for old in before),
         "settled_kept": all(trials[old.trial] == old for before in kills for old in before if old.settled),
-        **pick(ledger, bench.data("random", 1, WITH_RELATIONS)),
+        **pick(ledger, data("random", test=True)),
     }
 
 
@@ -104,24 +86,25 @@ def _worked_since(ledger: Ledger, moment: float) -> bool:
     return any(path.stat().st_mtime > moment for path in Path(ledger.url).glob("trials/*/metrics.jsonl"))
 
 
-def pixels(bench: Bench) -> dict[str, Any]:
+def pixels() -> dict[str, Any]:
     """Early stopping is off, so that the usual recipe can be given exactly the same work."""
-    data, ledger, began = bench.data("tabletop"), bench.fresh("pixels"), time.monotonic()
-    call(*bench.tune(data, ledger, "--tune.early_stopping=false", *bench.pixel_flags))
-    rate = _rate(bench, began)
-    return {"flags": bench.pixel_flags, **rate, **pick(ledger, bench.data("tabletop", 1))}
+    ledger = fresh("pixels")
+    command, began = tune("tabletop", ledger, "--tune.early_stopping=false", *A_THIRD), time.monotonic()
+    call(*command)
+    rate = _rate(began)
+    return {"flags": A_THIRD, **rate, **pick(ledger, data("tabletop", test=True))}
 
 
-def usual(bench: Bench, ours: dict[str, Any]) -> dict[str, Any]:
-    data, began = bench.data("tabletop"), time.monotonic()
-    output = call("benchmarks.sweeps.usual", data, str(bench.work / "pixels"))
-    rate = _rate(bench, began)
+def usual(ours: dict[str, Any]) -> dict[str, Any]:
+    shards, began = data("tabletop"), time.monotonic()
+    output = call("benchmarks.sweeps.usual", shards, SWEEPS / "pixels")
+    rate = _rate(began)
     return {**rate, "speed_up": round(rate["seconds"] / ours["seconds"], 2), **json.loads(output.splitlines()[-1])}
 
 
-def _rate(bench: Bench, began: float) -> dict[str, float]:
+def _rate(began: float) -> dict[str, float]:
     seconds = time.monotonic() - began
-    return {"seconds": round(seconds, 1), "trials_per_hour": round(3600 * bench.trials / seconds, 1)}
+    return {"seconds": round(seconds, 1), "trials_per_hour": round(3600 * TRIALS / seconds, 1)}
 
 
 def pick(ledger: Ledger, test: str) -> dict[str, Any]:
@@ -155,9 +138,9 @@ def pick(ledger: Ledger, test: str) -> dict[str, Any]:
     }
 
 
-def overhead(bench: Bench) -> dict[str, Any]:
+def overhead() -> dict[str, Any]:
     """What a trial takes beyond its bare training loop, and what the sweep adds once. One trial runs at a time."""
-    data = bench.data("rare-class")
+    shards = data("rare-class")
     with connect("local"):
         import torch
 
@@ -169,17 +152,17 @@ def overhead(bench: Bench) -> dict[str, Any]:
         torch.set_num_threads(1)
         quick = {"structure.relax_steps": 20, "structure.joint_steps": 20, "structure.search_objects": 2000}
         settings = override(Settings(), quick | {"tune.concurrency": 1, "tune.early_stopping": False, "run.threads": 1})
-        ledger, began = bench.fresh("overhead"), time.monotonic()
+        ledger, began = fresh("overhead"), time.monotonic()
         ended: dict[int, float] = {}
 
         def note(status: Status) -> None:
             if status.task == "trials":
                 ended.setdefault(status.done, time.monotonic())
 
-        count = 2 * bench.trials
-        trials = sweep(override(settings, {"tune.trials": count}), data, ledger.url, note).trials
+        count = 2 * TRIALS
+        trials = sweep(override(settings, {"tune.trials": count}), shards, ledger.url, note).trials
         finished = time.monotonic()
-        prepared, loops = prepare(list_shards(data), settings.data), []
+        prepared, loops = prepare(list_shards(shards), settings.data), []
         for trial in trials:
             began = time.monotonic()
             for _ in Trainer(override(settings, trial.changes).recipe, prepared.schema, prepared.source()).run():
@@ -196,30 +179,14 @@ def overhead(bench: Bench) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help="of attributes, overhead, pixels and usual; all by default")
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmarks/sweeps"), help="for data and sweeps")
-    parser.add_argument("--again", action="store_true", help="measure these cases even if they are saved")
-    parser.add_argument("--smoke", action="store_true", help="check the script at a tiny size, and save nothing")
-    arguments = parser.parse_args()
-    confine()
-    bench, record = Bench(arguments.work.absolute()), Record("sweeps")
-    if arguments.smoke:
-        tiny = ("--structure.relax_steps=5", "--structure.joint_steps=5", "--structure.search_objects=500")
-        bench = Bench(bench.work / "smoke", 2, 800, 100, (*tiny, "--perception.steps=20"), tiny)
-        record.path, record.cases = bench.work / "figures.json", {}
-    cases = {
-        "attributes": lambda: attributes(bench),
-        "overhead": lambda: overhead(bench),
-        "pixels": lambda: pixels(bench),
-        "usual": lambda: usual(bench, record.measure("pixels", lambda: pixels(bench))),
-    }
-    for name in arguments.cases or cases:
-        if arguments.again:
-            record.cases.pop(name, None)
-        record.measure(name, cases[name])
-
-
 if __name__ == "__main__":
-    main()
+    confine()
+    record = Record("sweeps")
+    cases = {
+        "attributes": attributes,
+        "overhead": overhead,
+        "pixels": pixels,
+        "usual": lambda: usual(record.measure("pixels", pixels)),
+    }
+    for name in sys.argv[1:] or cases:
+        record.measure(name, cases[name])

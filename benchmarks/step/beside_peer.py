@@ -3,42 +3,45 @@
 import time
 from itertools import islice
 from statistics import median
+from typing import Any
 
 import numpy as np
 import torch
 
-from benchmarks.perception import peer
 from benchmarks.perception.stage import Stage
+from benchmarks.step import peer
 from lcm.perception.settings import PerceptionSettings
-from lcm.settings import Recipe, StructureSettings
+from lcm.settings import Recipe
 from lcm.training import Trainer
 from lcm.worlds.tabletop import Tabletop
 
 TARGET, PATIENCE, SCORED = 0.85, 20, 200
+PUBLISHED_BATCH = 64
 
 
-def steps() -> dict[str, float]:
-    """Scenes per second in a step of perception alone, in a step with all four terms, and in inference."""
-    stage = Stage.of(Tabletop(), "anchored")
-    recipe = Recipe(perception=PerceptionSettings(steps=500), structure=StructureSettings(joint_steps=40))
-    trainer, size = Trainer(recipe, stage.schema, stage.source), recipe.perception.batch_size
-    ends: dict[str, list[float]] = {}
-    for progress in trainer.run():
-        ends.setdefault(progress.stage, []).append(time.perf_counter())
-    ends["peer"] = list(islice(peer.train(peer.Peer(), stage, size, warm_up=1), 8))
-    rates = {name: size / median(np.diff(ends[name])) for name in ("perceive", "joint", "peer")}
-
-    scenes, began = stage.held_out()[1], time.perf_counter()
-    trainer.model.infer(scenes)
-    rates["infer"] = len(scenes) / (time.perf_counter() - began)
-    figures = {f"{name}_scenes_per_second": round(rate, 1) for name, rate in rates.items()}
-    ratios = {f"{name}_over_peer": round(rates[name] / rates["peer"], 1) for name in ("perceive", "joint")}
-    return figures | ratios | {"threads": torch.get_num_threads()}
+def steps() -> dict[str, Any]:
+    """Scenes per second with perception alone and with all four terms, at our batch size and at the peer's."""
+    stage = Stage.of(Tabletop(), "anchored", scenes=3000)
+    searched = Trainer(Recipe(perception=PerceptionSettings(steps=500)), stage.schema, stage.source)
+    for _ in searched.run("search"):
+        pass
+    figures: dict[str, Any] = {"threads": torch.get_num_threads(), "relations": len(searched.model.graph.predicates)}
+    for size in (PerceptionSettings().batch_size, PUBLISHED_BATCH):
+        recipe = Recipe(perception=PerceptionSettings(batch_size=size))
+        ends = {"peer": list(islice(peer.train(peer.Peer(), stage, size, warm_up=1), 3))}
+        for name, snapshot in (("perceive", None), ("joint", searched.snapshot())):
+            trainer = Trainer(recipe, stage.schema, stage.source, snapshot=snapshot)
+            ends[name] = [time.perf_counter() for _ in islice(trainer.run(), 24)]
+        rates = {name: size / median(np.diff(moments)) for name, moments in ends.items()}
+        figures[f"batch {size}"] = {f"{name}_scenes_per_second": round(rate, 1) for name, rate in rates.items()} | {
+            f"{name}_over_peer": round(rates[name] / rates["peer"], 1) for name in ("perceive", "joint")
+        }
+    return figures
 
 
 def race() -> dict[str, float]:
     """Seconds of training until FG-ARI reaches `TARGET` from images alone, and the peer's in `PATIENCE` times that."""
-    stage = Stage.of(Tabletop(), "none")
+    stage = Stage.of(Tabletop(), "none", scenes=10_000)
     drawn, scenes = stage.held_out()
     trainer, true = Trainer(Recipe(), stage.schema, stage.source), np.array([scene.mask for scene in drawn[:SCORED]])
     vision, seconds, reached, resumed = trainer.model.vision, 0.0, 0.0, time.perf_counter()

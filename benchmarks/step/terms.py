@@ -1,0 +1,88 @@
+"""The Jacobian, MC and DAG terms, forward and backward, beside `vmap(jacrev)` with `eigvals`."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import median
+
+import torch
+from torch import Tensor
+
+from lcm.objective import Multipliers, jacobian_terms
+from lcm.scenes import Scenes
+from lcm.schema import Attribute, Schema
+from lcm.search.rules import make_rules
+from lcm.settings import ObjectiveSettings, StructureSettings
+from lcm.structure.generation import Links, exogenous
+from lcm.structure.model import StructuralModel
+from lcm.team import Solo
+from lcm.training.shaping import relaxed_model
+
+SCENES = 32
+
+
+def every_edge(objects: int, attributes: int) -> tuple[StructuralModel, Scenes]:
+    """The model of the stage `relax`, in which the terms cost most, at random weights."""
+    generator = torch.Generator().manual_seed(0)
+    names = tuple(Attribute(name=f"a{index}") for index in range(attributes))
+    schema = Schema(supervision="attributes", attributes=names, labels=("p", "q"), max_objects=objects)
+    scenes = Scenes(
+        identity=torch.arange(SCENES),
+        count=torch.full((SCENES,), objects),
+        labels=torch.randint(2, (SCENES, objects), generator=generator),
+        values=torch.randn(SCENES, objects, attributes, generator=generator, dtype=torch.float64),
+        scene_values=torch.zeros(SCENES, 0, dtype=torch.float64),
+    )
+    model = relaxed_model(scenes, schema, make_rules(schema, StructureSettings()), Solo()).to("cpu", torch.float32)
+    for root in model.structure.roots:
+        root.weights.normal_(0, 0.1, generator=generator).requires_grad_()
+    return model, scenes
+
+
+def by_autograd(model: StructuralModel, scenes: Scenes) -> Tensor:
+    """[S, K·D, K·D]: ∂s/∂z of each scene."""
+    one, size = model.table(scenes[:1]), model.coding.attributes
+    links = Links(*[one.count[:0]] * 3)
+
+    def inverse(flat: Tensor, labels: Tensor) -> Tensor:
+        table = replace(one, coded=torch.cat([flat.view(-1, size).T, labels[None]]))
+        return exogenous(model.structure, table, links).T.flatten()
+
+    coded = model.table(scenes).coded
+    return torch.func.vmap(torch.func.jacrev(inverse))(coded[:size].T.reshape(SCENES, -1), coded[-1].view(SCENES, -1))
+
+
+def compare(objects: int, attributes: int) -> dict[str, float]:
+    model, scenes = every_edge(objects, attributes)
+    weights = [root.weights for root in model.structure.roots]
+
+    def ours() -> None:
+        terms = jacobian_terms(model.structure, model.table(scenes), Solo(), ObjectiveSettings(), Multipliers(1, 1), 0)
+        torch.autograd.grad(terms["mc"] + terms["dag"], weights)
+
+    def peer() -> None:
+        """One Jacobian serves all three terms: MC compares its blocks, as the paper prints it."""
+        jacobian = by_autograd(model, scenes)
+        blocks = jacobian.view(SCENES, objects, attributes, objects, attributes).diagonal(dim1=1, dim2=3)
+        mc = (blocks - blocks.roll(1, -1)).square().sum((1, 2)).sqrt().mean()
+        h = torch.linalg.eigvals(jacobian).abs().amax(1).mean()
+        torch.autograd.grad(mc + jacobian.square().mean() + h + h * h, weights)
+
+    with torch.no_grad():
+        gap = (model.jacobian(scenes, model.explain(scenes).triples) - by_autograd(model, scenes)).abs().max()
+    mine, theirs = _milliseconds(ours, 30), _milliseconds(peer, 3)
+    return {
+        "milliseconds": round(mine, 2),
+        "autograd_milliseconds": round(theirs),
+        "speed_up": round(theirs / mine, 1),
+        "largest_difference": float(f"{gap:.1e}"),
+    }
+
+
+def _milliseconds(action: Callable[[], None], times: int) -> float:
+    spans = []
+    for _ in range(times):
+        began = time.perf_counter()
+        action()
+        spans.append(1000 * (time.perf_counter() - began))
+    return median(spans)
