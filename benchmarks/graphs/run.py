@@ -24,7 +24,7 @@ from lcm.worlds.mechanical import MechanicalWorld
 
 SUITES: dict[str, list[tuple[str, int, int, int]]] = {  # world, its seed, scenes, workers
     "random": [("random", seed, SCENES, 1) for seed in SEEDS],
-    "beside-mlp": [("random", seed, SCENES, 1) for seed in MLP_SEEDS],
+    "beside-mlp": [("random", seed, SCENES, 1) for seed in MLP_SEEDS if seed not in SEEDS],
     "workers": [("random", seed, SCENES, 2) for seed in SEEDS[:2]],
     "null": [("null", seed, SCENES, 1) for seed in SEEDS[:6]],
     "other": [

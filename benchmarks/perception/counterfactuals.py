@@ -11,7 +11,7 @@ from lcm.metrics.masks import match_objects, overlaps
 from lcm.model import Model
 from lcm.worlds.staged import StagedWorld
 
-SCENES = 300
+SCENES = 120
 CHANGES = {"move": ("x", 0.12), "resize": ("size", 0.025)}
 """Each goes towards the attribute's median, so that the result is a scene that the world could have drawn."""
 PLACE = ("x", "y")

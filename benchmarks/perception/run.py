@@ -7,6 +7,7 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, cast
 
 import torch
@@ -18,12 +19,15 @@ from benchmarks.perception.identifiability import outside_the_strip
 from benchmarks.perception.stage import HELD_OUT, Stage, draw, unlabelled
 from benchmarks.record import Record
 from benchmarks.work import WORK
+from lcm.graph import Graph
+from lcm.metrics.graphs import compare_graphs
 from lcm.model import Model
 from lcm.schema import Supervision
 from lcm.settings import ObjectiveSettings, Recipe
 from lcm.worlds.catalogue import make_world
 from pipelines import storage
 
+NAMED = ("x", "y", "size", "hue")
 FOLDER = WORK / "perception"
 CASES = (
     *(f"tabletop-labels-{seed}" for seed in range(3)),
@@ -48,6 +52,9 @@ def world_case(case: str) -> dict[str, Any]:
         "edges": edges,
         "withheld": model.graph.withheld,
     }
+    if supervision != "anchored" and set(NAMED) <= set(stage.world.graph.attributes):
+        figures["named_mcc"] = round(fmean(figures[f"correlation/{each}"] for each in NAMED), 4)
+        figures["named_edge_f1"] = round(compare_graphs(_named(model.graph), _named(stage.world.graph)).f1(), 4)
     if seed == 0 and name in ("tabletop", "solids"):
         figures["counterfactuals"] = counterfactuals(stage, model)
 
@@ -60,6 +67,10 @@ def world_case(case: str) -> dict[str, Any]:
         without, _ = stage.train(Recipe(seed=seed, objective=ObjectiveSettings(beta=0)), perception)
         figures |= {"unseen": unseen(model), "unseen_without_cc": unseen(without)}
     return figures
+
+
+def _named(graph: Graph) -> Graph:
+    return graph.model_copy(update={"edges": [e for e in graph.edges if e.cause in NAMED and e.effect in NAMED]})
 
 
 def seeds_agree() -> dict[str, Any]:

@@ -5,7 +5,7 @@ import numpy as np
 from lcm.graph import Graph
 from lcm.worlds.world import Drawn
 
-SIDE, TILE = 35, 5
+SIDE = 35
 COLOURS = [(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0), (1, 0, 1), (0, 1, 1)]
 BEVEL = np.array([[191, 255, 255, 255, 223], *[[127, 159, 159, 159, 191]] * 3, [95, 63, 63, 63, 127]])
 _FREE = ([[1, 1, 1, 1]], [[1, 1], [1, 1]], [[1, 1, 1], [0, 1, 0]], [[1, 1, 1], [1, 0, 0]], [[1, 1, 0], [0, 1, 1]])

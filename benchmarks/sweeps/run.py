@@ -29,11 +29,11 @@ KILLS = 3
 SWEEPS = WORK / "sweeps"
 WITH_RELATIONS = 3
 """The seed of a world with three predicates. In a world with none, two of the four F1 scores could not fail."""
-A_THIRD = tuple(
-    f"--{name}={Settings().decisive()[name] // 3}"
+A_SIXTH = tuple(
+    f"--{name}={Settings().decisive()[name] // 6}"
     for name in ("perception.steps", "structure.relax_steps", "structure.search_objects", "structure.joint_steps")
 )
-"""Every stage at a third of its default length, so that a trial on its own takes about a minute on one core."""
+"""Every stage at a sixth of its default length, so that a trial on its own takes about a minute on one core."""
 
 
 TRIALS, SCENES, TEST_SCENES = 8, 10_000, 2_000
@@ -89,10 +89,10 @@ def _worked_since(ledger: Ledger, moment: float) -> bool:
 def pixels() -> dict[str, Any]:
     """Early stopping is off, so that the usual recipe can be given exactly the same work."""
     ledger = fresh("pixels")
-    command, began = tune("tabletop", ledger, "--tune.early_stopping=false", *A_THIRD), time.monotonic()
+    command, began = tune("tabletop", ledger, "--tune.early_stopping=false", *A_SIXTH), time.monotonic()
     call(*command)
     rate = _rate(began)
-    return {"flags": A_THIRD, **rate, **pick(ledger, data("tabletop", test=True))}
+    return {"flags": A_SIXTH, **rate, **pick(ledger, data("tabletop", test=True))}
 
 
 def usual(ours: dict[str, Any]) -> dict[str, Any]:

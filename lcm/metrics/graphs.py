@@ -1,6 +1,6 @@
 """Comparing two graphs. An edge counts in the direction in which it is listed, whether or not it is `oriented`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -84,11 +84,6 @@ def rename(graph: Graph, attributes: Mapping[str, str], scene_attributes: Mappin
             "edges": [renamed(edge) for edge in graph.edges],
         }
     )
-
-
-def restrict(graph: Graph, names: Collection[str]) -> Graph:
-    """The graph with only the edges between the named attributes."""
-    return graph.model_copy(update={"edges": [e for e in graph.edges if e.cause in names and e.effect in names]})
 
 
 def _within(edges: list[Edge], scope: Scope | None) -> list[Edge]:
