@@ -168,7 +168,7 @@ def _revisions(court: Court, state: State) -> Iterator[Move | None]:
         if edges & {edge[::-1] for edge in inherited(court, relations[other])}:
             for ahead, back in ((one, other), (other, one)):
                 yield Move((one, other), Guess(forest, posterior[ahead] + court.table.pairs.turned(posterior[back])))
-    yield from (_factoring(state, whole, part) for whole, part in permutations(indexes, 2))
+    yield from (_factoring(court, state, whole, part) for whole, part in permutations(indexes, 2))
     for index in indexes:
         yield _detachment(court, state, index)
         for forest in sorted({each.forest for each in relations} - {relations[index].forest}):
@@ -190,24 +190,27 @@ def _detachment(court: Court, state: State, index: int) -> Move | None:
     return Move((index,), Guess(1 + max(each.forest for each in relations), state.posterior[index]))
 
 
-def _factoring(state: State, whole: int, part: int) -> Move | None:
-    """Where one relation does all that another does and more, it may be two that happen to share a parent."""
-    relations, forest = state.structure.relations, state.structure.relations[whole].forest
-    inner = effects(relations[part])
-    if not inner < effects(relations[whole]):
+def _factoring(court: Court, state: State, whole: int, part: int) -> Move | None:
+    """Where one relation does all that another does and more, it may be two that happen to share a parent.
+
+    Only edges from the parent count: in one forest, each of the two also takes on equations that mimic the other.
+    """
+    relations = state.structure.relations
+    moved = [{effect for _, effect in inherited(court, each)} for each in relations]
+    inner, outer = moved[part], moved[whole] - moved[part]
+    pieces = [index for index, each in enumerate(moved) if each < moved[whole]]
+    others = [each for index, each in enumerate(relations) if index not in (whole, *pieces)]
+    if part not in pieces or any(effects(each) & inner for each in others):
         return None
-    outer = effects(relations[whole]) - inner
-    insiders = [index for index, each in enumerate(relations) if effects(each) <= inner]
-    outsiders = [index for index, each in enumerate(relations) if effects(each) <= outer]
-    if sum(bool(effects(each) & inner) for each in relations) > 1 + len(insiders):
-        return None
-    rest = tuple(each for each in relations[whole].equations if each.target in outer)
+    insiders = [index for index in pieces if len(moved[index] & inner) > len(moved[index] & outer)]
+    outsiders = [index for index in pieces if index not in insiders]
+
+    def factor(forest: int, members: list[int], targets: set[int]) -> Guess:
+        equations = tuple(each for each in relations[whole].equations if each.target in targets)
+        return Guess(forest, state.posterior[[whole, *members]].sum(0), equations)
+
     apart = 1 + max(each.forest for each in relations)
-    return Move(
-        (whole, *insiders, *outsiders),
-        Guess(forest, state.posterior[[whole, *outsiders]].sum(0), rest),
-        Guess(apart, state.posterior[[whole, *insiders]].sum(0), relations[part].equations),
-    )
+    return Move((whole, *pieces), factor(relations[whole].forest, outsiders, outer), factor(apart, insiders, inner))
 
 
 def _sides(court: Court, relation: Relation, probability: Tensor) -> Sequence[Tensor]:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import networkx as nx
 import pytest
@@ -6,16 +7,20 @@ import torch
 
 from benchmarks.drawing import draw
 from lcm.errors import InputError
+from lcm.memory import MemorySource
 from lcm.metrics import measure, score
 from lcm.metrics.graphs import compare_graphs
 from lcm.schema import Attribute
+from lcm.search import moves
 from lcm.search.court import Court
 from lcm.search.placebo import needs_its_parents
 from lcm.search.rules import make_rules
+from lcm.search.search import PLAN
 from lcm.search.state import State, improve
-from lcm.settings import StructureSettings
+from lcm.settings import Recipe, StructureSettings
 from lcm.structure.table import Table
 from lcm.team import Solo
+from lcm.training import Trainer
 from lcm.worlds.catalogue import make_world
 from lcm.worlds.drawn_at_random import random_world
 from lcm.worlds.mechanical import Law, MechanicalWorld, Node, Term
@@ -74,6 +79,22 @@ def test_an_object_may_have_two_parents(train):
     assert compare_graphs(model.graph, world.graph).shd() == 0
     triples = model.infer(scenes).triples
     assert (5 * triples.scene + triples.subject).bincount().max() == 2
+
+
+def test_two_relations_that_are_tangled_in_one_forest_are_pulled_apart():
+    """One forest can mimic two, with a third relation for both at once, and with equations that read no parent."""
+    world = make_world("two-parents")
+    scenes, schema, _ = draw(world, 1000, 0)
+    trainer = Trainer(Recipe(structure={"relax_steps": 20}), schema, MemorySource(scenes))
+    with patch.object(moves, "_factoring", lambda *_: None), patch.object(moves, "_detachment", lambda *_: None):
+        for progress in trainer.run("search"):
+            if progress.stage == "search" and progress.stage_step == PLAN.index("revise") + 1:
+                break
+    assert len(trainer.state.position.structure.forests()) == 1
+    trainer.state.position = replace(trainer.state.position, unsettled=frozenset(PLAN))
+    for _ in trainer.run("search"):
+        pass
+    assert compare_graphs(trainer.model.graph, world.graph).shd() == 0
 
 
 @pytest.mark.parametrize("seed", range(3))
