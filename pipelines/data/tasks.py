@@ -40,9 +40,12 @@ def run_tasks(
     Tasks that a worker or a trial asks for reserve no CPU: none may be left, and it waits for them anyway.
     """
     import ray.data  # This takes seconds, which `run_here` saves.
+    from ray.data._internal.execution.resource_manager import ResourceManager
 
     if not items:
         return
+    # A pass begins with no resources reserved, and runs one task at a time until it looks again: by default, 1 s later.
+    ResourceManager.GLOBAL_LIMITS_UPDATE_INTERVAL_S = 0.01
     logging.getLogger("ray.data").setLevel(logging.getLogger("ray").getEffectiveLevel())
 
     def task(numbers: pa.Table) -> Iterator[pa.Table]:
