@@ -26,7 +26,7 @@ def score(tally: Tally, graph: Graph, true_graph: Graph | None = None) -> dict[s
         "mbo": tally.mbo.value,
         "mcc": fmean(correlations.values()) if correlations else math.nan,
     }
-    if true_graph is not None:
+    if true_graph is not None and not true_graph.withheld:
         comparison = compare_graphs(in_true_names(graph, tally), true_graph)
         scores |= {f"f1_{scope}": comparison.f1(scope) for scope in SCOPES}
         scores |= {"shd": comparison.shd()} | {f"shd_{scope}": comparison.shd(scope) for scope in SCOPES}

@@ -110,8 +110,7 @@ def _weights(residual: Tensor, tolerance: float) -> Tensor:
 
 def _products(basis: Tensor) -> Tensor:
     """[R, 3, P] -> [P, R, R]"""
-    pixels = basis.permute(2, 0, 1)
-    return pixels @ pixels.mT
+    return (basis[:, None] * basis).sum(2).permute(2, 0, 1)
 
 
 def _codes(centred: Tensor, basis: Tensor, products: Tensor, weights: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ def fingerprint(shards: Sequence[Shard | storage.File]) -> str:
 
 
 def true_graph(shards: Sequence[Shard]) -> Graph | None:
-    """The `graph.json` beside the shards. Folders that disagree have no one true graph."""
+    """The `graph.json` beside the shards. Folders that disagree, or that withhold it, have no one true graph."""
     graphs = []
     for url in sorted({storage.join(storage.parent(shard.url), "graph.json") for shard in shards}):
         if (data := storage.read_optional(url)) is not None:
@@ -83,7 +83,8 @@ def true_graph(shards: Sequence[Shard]) -> Graph | None:
             except ValidationError as error:
                 first = error.errors()[0]
                 raise InputError(f"{url}: not a graph: {'.'.join(map(str, first['loc']))} {first['msg']}") from None
-    return graphs[0] if graphs and all(graph == graphs[0] for graph in graphs) else None
+    agreed = graphs and all(graph == graphs[0] for graph in graphs)
+    return graphs[0] if agreed and not graphs[0].withheld else None
 
 
 def _list(pattern: str) -> tuple[tuple[Shard, ...], set[str]]:

@@ -5,7 +5,7 @@ import pytest
 
 from lcm.errors import InputError
 from pipelines import storage
-from pipelines.shards.listing import fingerprint, list_shards, settled_shards
+from pipelines.shards.listing import fingerprint, list_shards, settled_shards, true_graph
 from pipelines.shards.manifest import UNFINISHED
 from pipelines.shards.tar import pack
 
@@ -52,3 +52,11 @@ def test_the_fingerprint_follows_the_contents_alone(tmp_path):
     assert fingerprint(list_shards(str(tmp_path / "b"))) == before
     storage.write(str(tmp_path / "b/t.tar"), SHARD.replace(b"[1]", b"[2]"))
     assert fingerprint(list_shards(str(tmp_path / "b"))) != before
+
+
+def test_a_withheld_graph_is_no_truth(handmade, tmp_path):
+    shards = list_shards(handmade.tar(tmp_path / "a.tar", handmade.members([1])))
+    (tmp_path / "graph.json").write_text('{"attributes": ["x"]}')
+    assert true_graph(shards).attributes == ["x"]
+    (tmp_path / "graph.json").write_text('{"attributes": ["x"], "withheld": "unknown"}')
+    assert true_graph(shards) is None
