@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from typing import NamedTuple
+from unittest.mock import patch
 
 import pytest
 
@@ -103,3 +104,12 @@ def lcm(ray_session, capsys):
         return Outcome(status, *capsys.readouterr())
 
     return command
+
+
+@pytest.fixture(scope="module")
+def training_in_this_process():
+    """Saves the seconds that Ray Train needs to start, in the tests of a file that is about something else."""
+    from pipelines.training.worker import fit
+
+    with patch("pipelines.training.run.launch", lambda job, data, *_: fit(job, data.source())):
+        yield

@@ -8,6 +8,7 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import lcm as library
@@ -29,15 +30,20 @@ SUITES: dict[str, list[tuple[str, int, int, int]]] = {  # world, its seed, scene
     "null": [("null", seed, SCENES, 1) for seed in SEEDS[:6]],
     "other": [
         ("tabletop", 0, SCENES, 1),
-        ("two-parents", 0, SCENES, 1),
+        *(("two-parents", seed, SCENES, 1) for seed in range(3)),
         *(("messy", seed, SCENES, 1) for seed in SEEDS[:2]),
     ],
     "wide": [("wide", SEEDS[0], scenes, 1) for scenes in (2_500, 10_000)],
 }
 
 
+def shards(name: str, seed: int, scenes: int) -> Path:
+    """There is only one `two-parents` world, so there the seed draws the scenes."""
+    return data_set(name, seed, scenes, seed=seed if name == "two-parents" else 0)
+
+
 def trial(name: str, seed: int, scenes: int, workers: int) -> dict[str, Any]:
-    data, out = data_set(name, seed, scenes), WORK / f"run-{name}-{seed}-{scenes}-{workers}"
+    data, out = shards(name, seed, scenes), WORK / f"run-{name}-{seed}-{scenes}-{workers}"
     shutil.rmtree(out, ignore_errors=True)
     started = time.perf_counter()
     lcm("train", "--data", data, "--out", out, "--workers", workers)
@@ -75,6 +81,6 @@ if __name__ == "__main__":
     cases = [(suite, case) for suite, _, count in chosen for case in SUITES[suite][: int(count) if count else None]]
     with connect("local"):  # One Ray writes all the data.
         for _, case in cases:
-            data_set(*case[:3])
+            shards(*case[:3])
     for suite, case in cases:
         Record(f"graphs-{suite}").measure("/".join(map(str, case)), partial(trial, *case))

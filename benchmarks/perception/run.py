@@ -52,7 +52,7 @@ def world_case(case: str) -> dict[str, Any]:
         "edges": edges,
         "withheld": model.graph.withheld,
     }
-    if supervision != "anchored" and set(NAMED) <= set(stage.world.graph.attributes):
+    if supervision != "anchored" and not stage.world.graph.withheld:
         figures["named_mcc"] = round(fmean(figures[f"correlation/{each}"] for each in NAMED), 4)
         figures["named_edge_f1"] = round(compare_graphs(_named(model.graph), _named(stage.world.graph)).f1(), 4)
     if seed == 0 and name in ("tabletop", "solids"):
