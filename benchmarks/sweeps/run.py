@@ -164,10 +164,10 @@ def overhead() -> dict[str, Any]:
         finished = time.monotonic()
         prepared, loops = prepare(list_shards(shards), settings.data), []
         for trial in trials:
-            began = time.monotonic()
+            started = time.monotonic()
             for _ in Trainer(override(settings, trial.changes).recipe, prepared.schema, prepared.source()).run():
                 pass
-            loops.append(time.monotonic() - began)
+            loops.append(time.monotonic() - started)
     between = (ended[count] - ended[1]) / (count - 1) - fmean(loops[1:])
     return {
         "trials": count,

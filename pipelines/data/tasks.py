@@ -45,7 +45,7 @@ def run_tasks(
     if not items:
         return
     # A pass begins with no resources reserved, and runs one task at a time until it looks again: by default, 1 s later.
-    ResourceManager.GLOBAL_LIMITS_UPDATE_INTERVAL_S = 0.01
+    ResourceManager.GLOBAL_LIMITS_UPDATE_INTERVAL_S = 0.01  # type: ignore[assignment]
     logging.getLogger("ray.data").setLevel(logging.getLogger("ray").getEffectiveLevel())
 
     def task(numbers: pa.Table) -> Iterator[pa.Table]:
