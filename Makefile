@@ -1,6 +1,7 @@
 # Each target first installs what it needs into .venv. Pass flags on with, for example, make demo ARGS="--seed 1".
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install --quiet
 TORCH := $(shell grep '^torch==' cluster/deploy/constraints.txt)
 
 SIZE ?= quick
@@ -20,7 +21,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/.installed
-	$(BIN)/pip install --quiet --editable '.[benchmarks]'
+	$(INSTALL) --editable '.[benchmarks]'
 	$(BIN)/python -m benchmarks $(SIZE)
 
 wheel: .venv/.installed
@@ -35,9 +36,9 @@ install: .venv/.installed
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed: set PYTHON" if sys.version_info < (3, 11) else 0)'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip show --quiet torch 2>/dev/null || $(BIN)/pip install --quiet $(TORCH)
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@

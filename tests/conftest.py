@@ -106,10 +106,15 @@ def lcm(ray_session, capsys):
     return command
 
 
-@pytest.fixture(scope="module")
-def training_in_this_process():
-    """Saves the seconds that Ray Train needs to start, in the tests of a file that is about something else."""
+@pytest.fixture(scope="session")
+def without_ray_train():
+    """A context that trains in this process, which saves Ray Train's start in a test of something else."""
     from pipelines.training.worker import fit
 
-    with patch("pipelines.training.run.launch", lambda job, data, *_: fit(job, data.source())):
+    return lambda: patch("pipelines.training.run.launch", lambda job, data, *_: fit(job, data.source()))
+
+
+@pytest.fixture
+def training_in_this_process(without_ray_train):
+    with without_ray_train():
         yield

@@ -14,7 +14,6 @@ ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 SHORT = ["--structure.relax_steps=5", "--structure.joint_steps=2", "--structure.search_objects=300"]
 SHORTENED = {"train": SHORT, "retrain": SHORT, "tune": [*SHORT, "--trials=2"]}
-pytestmark = pytest.mark.usefixtures("training_in_this_process")
 
 
 def blocks(page, language):
@@ -27,7 +26,7 @@ def commands(page):
 
 
 @pytest.fixture(scope="module")
-def demo(ray_session, tmp_path_factory, training_in_this_process):
+def demo(ray_session, tmp_path_factory, without_ray_train):
     """A folder with a short run from pixels, and what the manual takes its reader to have."""
     folder = tmp_path_factory.mktemp("reader")
     for line in (
@@ -37,13 +36,15 @@ def demo(ray_session, tmp_path_factory, training_in_this_process):
         f"sample {folder}/runs/demo --scenes 1 --labels cube --out {folder}/one",
         f"generate --world tabletop --scenes 300 --no-images --out {folder}/new",
     ):
-        assert run(line.split()) == 0
+        with without_ray_train():
+            assert run(line.split()) == 0
     shutil.copy(min((folder / "one").glob("*.png"), key=lambda path: len(path.name)), folder / "scene.png")
     rows = (f"{row % 17},{row % 17 + row % 5 / 3}\n" for row in range(400))
     (folder / "objects.csv").write_text("size,shadow\n" + "".join(rows))
     return folder
 
 
+@pytest.mark.usefixtures("training_in_this_process")
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_the_commands_of_a_page_run(page, demo, lcm, s3, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(demo, tmp_path / "reader"))

@@ -69,6 +69,7 @@ def test_two_workers_learn_a_strangers_graph_with_data_and_run_on_s3(lcm, s3):
     assert lcm("report", f"{s3}/run") == (0, f"{s3}/run/report.html\n", "")
 
 
+@pytest.mark.usefixtures("training_in_this_process")
 def test_deleting_the_truth_changes_nothing(lcm, tmp_path):
     lie = {"attributes": ["Höhe", "tilt"], "edges": [{"cause": "tilt", "effect": "Höhe", "scope": "object"}]}
     storage.write(f"{tmp_path}/with/graph.json", json.dumps(lie).encode())

@@ -120,6 +120,7 @@ def test_a_trial_of_two_workers_gives_its_resources_back(data, finished, tmp_pat
     assert ray.get(ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: True).remote(), timeout=60)
 
 
+@pytest.mark.usefixtures("training_in_this_process")
 def test_trials_from_pixels_share_their_perception(ray_session, tmp_path):
     data = generate("tabletop", 300, str(tmp_path / "data"), annotate=0.5).url
     space = dict.fromkeys(set(DEFAULT_RANGES) - {"objective.beta"})

@@ -72,16 +72,7 @@ def test_independent_data_gives_no_edge_and_no_relation(train):
     assert len(model.infer(scenes).triples.scene) == 0
 
 
-def test_an_object_may_have_two_parents(train):
-    world = make_world("two-parents")
-    scenes, schema, _ = draw(world, 800, 0)
-    model = train(scenes, schema)
-    assert compare_graphs(model.graph, world.graph).shd() == 0
-    triples = model.infer(scenes).triples
-    assert (5 * triples.scene + triples.subject).bincount().max() == 2
-
-
-def test_two_relations_that_are_tangled_in_one_forest_are_pulled_apart():
+def test_an_object_may_have_two_parents_even_if_they_are_first_found_in_one_forest():
     """One forest can mimic two, with a third relation for both at once, and with equations that read no parent."""
     world = make_world("two-parents")
     scenes, schema, _ = draw(world, 1000, 0)
@@ -95,6 +86,8 @@ def test_two_relations_that_are_tangled_in_one_forest_are_pulled_apart():
     for _ in trainer.run("search"):
         pass
     assert compare_graphs(trainer.model.graph, world.graph).shd() == 0
+    triples = trainer.model.infer(scenes).triples
+    assert (5 * triples.scene + triples.subject).bincount().max() == 2
 
 
 @pytest.mark.parametrize("seed", range(3))
