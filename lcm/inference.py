@@ -1,7 +1,9 @@
 """What a model says about a batch of scenes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from lcm.scenes import Scenes
@@ -30,3 +32,10 @@ class Inference:
     attribute_nll: Tensor | None = None  # [S, D]: each attribute's part of it, expected under the posterior
     masks: Tensor | None = None  # [S, H, W] uint8: 0 background, i + 1 for object i
     reconstruction: Tensor | None = None  # [S, H, W, 3] float in [0, 1]
+    forests: Sequence[Sequence[int]] = ()  # groups of predicates that exclude each other; by default, one of all
+
+    @property
+    def pair_probabilities(self) -> Tensor:
+        """[S, K, K]: that the object acts on the subject under any predicate. Forests are independent."""
+        parts = [self.probabilities[..., members] for members in self.forests] or [self.probabilities]
+        return 1 - torch.stack([1 - part.sum(-1) for part in parts]).prod(0)

@@ -30,8 +30,8 @@ SUITES: dict[str, list[tuple[str, int, int, int]]] = {  # world, its seed, scene
     "null": [("null", seed, SCENES, 1) for seed in SEEDS[:6]],
     "other": [
         ("tabletop", 0, SCENES, 1),
-        *(("two-parents", seed, SCENES, 1) for seed in range(3)),
-        *(("messy", seed, SCENES, 1) for seed in SEEDS[:2]),
+        *(("two-parents", seed, SCENES, 1) for seed in range(2)),
+        ("messy", SEEDS[0], SCENES, 1),
     ],
     "wide": [("wide", SEEDS[0], scenes, 1) for scenes in (2_500, 10_000)],
 }
@@ -69,7 +69,8 @@ def trial(name: str, seed: int, scenes: int, workers: int) -> dict[str, Any]:
     }
     if name == "random" and isinstance(world, MechanicalWorld) and world.predicates:
         chance = true_posterior(world, held.truths, held.scenes.labels.shape[1])
-        ideal = replace(inference, probabilities=chance, triples=assert_triples(chance, [list(range(chance.shape[3]))]))
+        forests = [list(range(chance.shape[3]))]
+        ideal = replace(inference, probabilities=chance, triples=assert_triples(chance, forests), forests=forests)
         ceiling = score(measure(ideal, model.found, held.truths), world.graph)
         figures |= {f"true_model_{key}": ceiling[key] for key in ("f1_per_scene", "predicate_ari") if key in ceiling}
     return {key: round(value, 3) for key, value in figures.items()}

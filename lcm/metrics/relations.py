@@ -23,8 +23,8 @@ class Relations:
     found: int = 0
     true: int = 0
     shared: int = 0
-    predicates: Counter[tuple[str, int]] = field(default_factory=Counter)
-    """The shared pairs, by true and found predicate."""
+    predicates: Counter[tuple[frozenset[str], frozenset[str]]] = field(default_factory=Counter)
+    """The shared pairs, by their true and found predicates. A pair may have several."""
     calibration: NDArray[np.float64] = field(default_factory=lambda: np.zeros((3, BINS)))
     """Per bin: pairs, their summed probability, and the pairs that are related."""
 
@@ -42,14 +42,14 @@ class Relations:
 
         `matches` maps found objects to true ones. A pair with an unmatched object is wrong, on either side.
         """
-        true = {(relation["subject"], relation["object"]): str(relation.get("predicate")) for relation in truth}
+        true = _by_pair((each["subject"], each.get("predicate"), each["object"]) for each in truth)
         related = {
             (subject, cause): true[pair]
             for subject in matches
             for cause in matches
             if (pair := (matches[subject], matches[cause])) in true
         }
-        found = {(subject, cause): predicate for subject, predicate, cause in triples}
+        found = _by_pair(triples)
         shared = found.keys() & related.keys()
         self.scenes += 1
         self.found += len(found)
@@ -74,3 +74,10 @@ class Relations:
         """The expected calibration error of the pairs given a probability of 0.1 or more; NaN with none."""
         pairs, expected, related = self.calibration
         return float(np.abs(expected - related).sum() / pairs.sum()) if pairs.any() else np.nan
+
+
+def _by_pair(triples: Iterable[Sequence[Any]]) -> dict[tuple[int, int], frozenset[str]]:
+    pairs: dict[tuple[int, int], frozenset[str]] = {}
+    for subject, predicate, cause in triples:
+        pairs[subject, cause] = pairs.get((subject, cause), frozenset()) | {str(predicate)}
+    return pairs

@@ -118,7 +118,7 @@ def _relations(inference: Inference, truths: dict[int, Truth], matches: dict[int
     triples = inference.triples
     rows = torch.stack([triples.subject, triples.predicate, triples.object], -1).tolist()
     starts = np.searchsorted(triples.scene.cpu().numpy(), np.arange(len(inference.objects) + 1))
-    probabilities = inference.probabilities.sum(-1).double().cpu().numpy()
+    probabilities = inference.pair_probabilities.double().cpu().numpy()
     relations = Relations()
     for scene, pairs in matches.items():
         if (true := truths[scene].get("relations")) is not None:

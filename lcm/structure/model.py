@@ -59,6 +59,7 @@ class StructuralModel:
             probabilities=dense,
             nll=table.per_scene(units.sum(0)) - log_likelihood,
             attribute_nll=table.per_scene((units - expected).T),
+            forests=self.structure.forests(),
         )
 
     def jacobian(self, scenes: Scenes, triples: Triples) -> Tensor:

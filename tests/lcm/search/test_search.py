@@ -75,7 +75,7 @@ def test_independent_data_gives_no_edge_and_no_relation(train):
 def test_an_object_may_have_two_parents_even_if_they_are_first_found_in_one_forest():
     """One forest can mimic two, with a third relation for both at once, and with equations that read no parent."""
     world = make_world("two-parents")
-    scenes, schema, _ = draw(world, 1000, 0)
+    scenes, schema, truths = draw(world, 1000, 0)
     trainer = Trainer(Recipe(structure={"relax_steps": 20}), schema, MemorySource(scenes))
     with patch.object(moves, "_factoring", lambda *_: None), patch.object(moves, "_detachment", lambda *_: None):
         for progress in trainer.run("search"):
@@ -86,7 +86,10 @@ def test_an_object_may_have_two_parents_even_if_they_are_first_found_in_one_fore
     for _ in trainer.run("search"):
         pass
     assert compare_graphs(trainer.model.graph, world.graph).shd() == 0
-    triples = trainer.model.infer(scenes).triples
+    inference = trainer.model.infer(scenes)
+    scores, triples = score(measure(inference, schema, truths), world.graph), inference.triples
+    assert scores["ece"] < 0.08
+    assert scores["predicate_ari"] > 0.7
     assert (5 * triples.scene + triples.subject).bincount().max() == 2
 
 
