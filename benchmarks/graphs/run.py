@@ -26,14 +26,14 @@ from lcm.worlds.mechanical import MechanicalWorld
 SUITES: dict[str, list[tuple[str, int, int, int]]] = {  # world, its seed, scenes, workers
     "random": [("random", seed, SCENES, 1) for seed in SEEDS],
     "beside-mlp": [("random", seed, SCENES, 1) for seed in MLP_SEEDS if seed not in SEEDS],
-    "workers": [("random", seed, SCENES, 2) for seed in SEEDS[:2]],
+    "workers": [("random", seed, SCENES, 2) for seed in (SEEDS[0], SEEDS[6])],
     "null": [("null", seed, SCENES, 1) for seed in SEEDS[:6]],
     "other": [
         ("tabletop", 0, SCENES, 1),
         *(("two-parents", seed, SCENES, 1) for seed in range(2)),
         ("messy", SEEDS[0], SCENES, 1),
     ],
-    "wide": [("wide", SEEDS[0], scenes, 1) for scenes in (2_500, 10_000)],
+    "wide": [("wide", SEEDS[0], 2_500, 1)],
 }
 
 
@@ -48,11 +48,6 @@ def trial(name: str, seed: int, scenes: int, workers: int) -> dict[str, Any]:
     started = time.perf_counter()
     lcm("train", "--data", data, "--out", out, "--workers", workers)
     figures: dict[str, Any] = {"train_seconds": time.perf_counter() - started}
-    if name == "wide":
-        shutil.rmtree(out / "inferred", ignore_errors=True)
-        started = time.perf_counter()
-        lcm("infer", out, "--data", data, "--out", out / "inferred")
-        figures["infer_seconds"] = time.perf_counter() - started
     model, world = library.load(out), make_world(name, seed)
     held = draw(world, 2000, 1, model.schema)
     inference = model.infer(held.scenes)
