@@ -57,8 +57,8 @@ def strengths(structure: Structure, table: Table, team: Team) -> tuple[Tensor, l
     squares, inherited = usual.square(), []
     for relation, chance in zip(structure.relations, probability, strict=True):
         subject = nothing.index_add(0, table.pairs.subject, chance)
-        for equation in relation.equations:
-            squares[equation.target] += subject * (equation.slopes(table).square() - usual[equation.target].square())
+        targets = [equation.target for equation in relation.equations]
+        squares[targets] += subject * (slopes(relation.equations, table)[targets].square() - usual[targets].square())
         block = slopes(relation.equations, table, of_parent=True)
         inherited.append(mean_square(block, team, nothing.index_add(0, table.pairs.object, chance)).sqrt())
     return mean_square(squares.clamp_min(0).sqrt(), team).sqrt(), inherited

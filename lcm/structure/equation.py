@@ -92,19 +92,6 @@ class Equation:
             return (mechanism.softmax(0).cumsum(0)[:-1] < quantile).sum(0).to(mechanism.dtype)
         return mechanism[0] + self.scale(mechanism) * noise.inverse_quantile(quantile, self.heights[0])
 
-    def slopes(self, table: Table, of_parent: bool = False) -> Tensor:
-        """[V, N]: ∂f/∂variable, or ∂h/∂variable at each object as the parent. For logits, their joint length."""
-        chosen = [index for index, column in enumerate(self.columns) if column.of_parent == of_parent]
-        factors = [(index, *self.columns[index][1:]) for index in chosen]
-        # The product rule: each column is differentiated once in each factor that is not the constant.
-        factors = [each for index, a, b in factors for each in ((index, a, b), (index, b, a)) if each[1]]
-        index, moved, held = table.count.new_tensor(factors).view(-1, 3).T
-        owner = torch.eye(len(table.coded), dtype=table.coded.dtype, device=index.device)
-        owner = owner[table.count.new_tensor(table.coding.owners)[moved]]
-        weights = self.weights.mean(0)[index].T[:, None] * owner.T
-        slopes = weights @ (table.slopes[moved] * table.features[held])
-        return torch.linalg.vector_norm(slopes, dim=0) / len(slopes) ** 0.5 if self.discrete else slopes[0]
-
 
 def causes_of(columns: tuple[Column, ...], coding: Coding, of_parent: bool) -> list[int]:
     """The variables, of the object itself or of its parent, that the columns read."""

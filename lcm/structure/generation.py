@@ -1,8 +1,10 @@
 """g_z and its inverse, given each object's parents: from noise to attributes and back."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import networkx as nx
 import torch
 from torch import Tensor
 
@@ -10,6 +12,7 @@ from lcm.structure.equation import Equation
 from lcm.structure.prior import SIZES, Structure
 from lcm.structure.table import Table
 
+Governor = tuple[Equation, Tensor, Tensor]
 Step = Callable[[Equation, Tensor, Tensor], Tensor]
 """(equation, mechanism, given) → result, for the rows that the equation governs."""
 
@@ -71,7 +74,7 @@ def draw_links(structure: Structure, table: Table, chance: Tensor) -> Links:
     return Links(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def governed(structure: Structure, links: Links) -> Iterator[tuple[Equation, Tensor, Tensor]]:
+def governed(structure: Structure, links: Links) -> Iterator[Governor]:
     """Each equation of each relation, with the subjects and parents that it holds for."""
     for index, relation in enumerate(structure.relations):
         its = links[links.relation == index]
@@ -81,27 +84,42 @@ def governed(structure: Structure, links: Links) -> Iterator[tuple[Equation, Ten
 
 def _apply(structure: Structure, table: Table, links: Links, given: Tensor, step: Step) -> Tensor:
     result = list(table.filled.new_zeros(table.coding.attributes, len(table)))
+    governors = list(governed(structure, links))
     for root in structure.roots:
-        result[root.target] = step(root, root.mechanism(table), given[root.target])
-    for equation, subject, parent in governed(structure, links):
-        value = step(equation, equation.mechanism(table, subject, parent), given[equation.target][subject])
-        result[equation.target] = result[equation.target].index_put((subject,), value)
+        result[root.target] = _attribute(root, governors, table, given[root.target], step)
     return torch.stack(result)
+
+
+def _attribute(root: Equation, governors: list[Governor], table: Table, given: Tensor, step: Step) -> Tensor:
+    result = step(root, root.mechanism(table), given)
+    for equation, subject, parent in governors:
+        if equation.target == root.target:
+            value = step(equation, equation.mechanism(table, subject, parent), given[subject])
+            result = result.index_put((subject,), value)
+    return result
 
 
 def _solve(
     structure: Structure, table: Table, links: Links, given: Tensor, step: Step, held: Tensor | None = None
 ) -> Tensor:
-    """Iterate to the fixed point. Each pass settles one more generation, and no chain is longer than the scene."""
-    size = table.coding.attributes
-    values = table.filled[:size]
+    """Work attributes out, causes first, and again whenever one that they read changes, until none does."""
+    size, governors = table.coding.attributes, list(governed(structure, links))
     if not size:
-        return values
-    for _ in range(size * (int(table.count.max()) if len(table) else 0) + 1):
-        updated = _apply(structure, replace(table, coded=torch.cat([values, table.coded[size:]])), links, given, step)
-        if held is not None:
-            updated = torch.where(held.isnan(), updated, held)
-        if torch.equal(updated, values):
-            break
-        values = updated
-    return values
+        return table.filled[:0]
+    held = torch.full_like(table.filled[:size], torch.nan) if held is None else held
+    table = replace(table, coded=torch.cat([torch.where(held.isnan(), table.filled[:size], held), table.coded[size:]]))
+    graph = nx.empty_graph(len(table.coded), nx.DiGraph)
+    for each in structure.equations():
+        graph.add_edges_from((cause, each.target) for up in (False, True) for cause in each.causes(table.coding, up))
+    depth = {root.target: len(nx.ancestors(graph, root.target)) for root in structure.roots}
+    stale, rounds = set(depth), Counter[int]()
+    longest = size * int(table.count.max()) if len(table) else 0  # No chain of causes is longer than a scene.
+    while stale:
+        stale.remove(target := min(stale, key=lambda each: (depth[each], rounds[each], each)))
+        rounds[target] += 1
+        values = _attribute(structure.root(target), governors, table, given[target], step)
+        values = torch.where(held[target].isnan(), values, held[target])
+        if not torch.equal(values, table.coded[target]):
+            stale.update(each for each in graph.successors(target) if rounds[each] <= longest)
+        table = table.with_variable(target, values)
+    return table.coded[:size]

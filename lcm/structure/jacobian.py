@@ -1,30 +1,81 @@
 """The Jacobian J = ∂s/∂z = I − C of the structural model, in closed form, and the cyclicity of its graph."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import product
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lcm.structure.equation import Equation
 from lcm.structure.forest import reach
-from lcm.structure.table import Table
+from lcm.structure.table import Column, Table
 from lcm.team import Team
+
+Indexes = NDArray[np.int64]
 
 ABSENT = 0.02
 """A root-mean-square slope below this closes no cycle."""
 
 
-def slopes(equations: Iterable[Equation], table: Table, of_parent: bool = False) -> Tensor:
-    """[D, V, N]: a block of C at every object. It is 0 for an attribute that has none of the equations."""
-    found = {equation.target: equation.slopes(table, of_parent) for equation in equations}
-    zero = torch.zeros_like(table.filled)
-    return torch.stack([found.get(target, zero) for target in range(table.coding.attributes)])
+def slopes(equations: Sequence[Equation], table: Table, of_parent: bool = False) -> Tensor:
+    """[D, V, N]: a block of C at every object: ∂f/∂variable, or ∂h/∂variable at each object as the parent.
+
+    It is 0 for an attribute that has none of the equations. For a word's logits, it is their root mean square.
+    """
+    size, variables = table.coding.attributes, len(table.coded)
+    shapes = tuple((each.target, each.columns, each.weights.shape[2]) for each in equations)
+    rows, *indexes = _product_rule(shapes, table.coding.owners, size, variables, of_parent)
+    source, place, moved, held = (torch.as_tensor(each, device=table.count.device) for each in indexes)
+    weights = torch.cat([table.coded.new_zeros(0), *(each.weights.mean(0).flatten() for each in equations)])
+    weights = weights.new_zeros(rows * len(moved)).index_add(0, place, weights.index_select(0, source))
+    factors = table.slopes.index_select(0, moved) * table.features.index_select(0, held)
+    found = (weights.view(variables, rows, -1) @ factors.unflatten(0, (variables, -1))).transpose(0, 1)
+    if not (words := [each for each in equations if each.discrete]):
+        return found
+    numbers, *logits = found.split([size, *(each.weights.shape[2] for each in words)])
+    lengths = [torch.linalg.vector_norm(each, dim=0) / len(each) ** 0.5 for each in logits]
+    return numbers.index_copy(0, source.new_tensor([each.target for each in words]), torch.stack(lengths))
+
+
+@lru_cache(32)
+def _product_rule(
+    shapes: tuple[tuple[int, tuple[Column, ...], int], ...],
+    owners: tuple[int, ...],
+    size: int,
+    variables: int,
+    of_parent: bool,
+) -> tuple[int, Indexes, Indexes, Indexes, Indexes]:
+    """All slopes in one variable are one product of matrices: [rows, terms] of weights, by [terms, N].
+
+    A term is the derivative of a `moved` feature times a `held` one. There is a row for each attribute, and then one
+    for each level of a word. Gives the rows, where each weight is and where it goes, and each variable's terms.
+    """
+    terms: list[dict[tuple[int, int], int]] = [{(0, 0): 0} for _ in range(variables)]
+    entries, rows, start = [], size, 0
+    for target, columns, outputs in shapes:
+        its_rows = range(rows, rows := rows + outputs) if outputs > 1 else [target]
+        for index, (column, row) in enumerate(product(columns, its_rows), start):
+            for term in (
+                ((column.first, column.second), (column.second, column.first)) if column.of_parent == of_parent else ()
+            ):
+                if term[0]:
+                    known = terms[owners[term[0]]]
+                    entries.append((index, owners[term[0]], row, known.setdefault(term, len(known))))
+        start += len(columns) * outputs
+    width = max(map(len, terms))
+    source, variable, row_of, term_of = np.array(entries, np.int64).reshape(-1, 4).T
+    moved, held = np.array([[*known, *[(0, 0)] * (width - len(known))] for known in terms]).reshape(-1, 2).T
+    return rows, source, (variable * rows + row_of) * width + term_of, moved, held
 
 
 def mean_square(block: Tensor, team: Team, weight: Tensor | None = None) -> Tensor:
     """[D, V]: over all workers' objects. A root mean square is not linear in the batch, so take the root after this."""
-    weight = block.new_ones(block.shape[2]) if weight is None else weight
-    sums = team.sum(torch.cat([(block.square() @ weight).flatten(), weight.sum()[None]]))
+    count = block.new_full((), block.shape[2]) if weight is None else weight.sum()
+    squares = block * (block if weight is None else block * weight)
+    sums = team.sum(torch.cat([squares.sum(2).flatten(), count[None]]))
     return (sums[:-1] / sums[-1].clamp_min(1e-9)).view(block.shape[:2])
 
 

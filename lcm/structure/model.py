@@ -69,9 +69,9 @@ class StructuralModel:
         count, slots = scenes.labels.shape
         blocks = own.new_zeros(count, slots, slots, size, size)
         for equation, subject, parent in generation.governed(self.structure, links_of(table, triples)):
-            own[equation.target, :, subject] = equation.slopes(table)[:, subject]
+            own[equation.target, :, subject] = slopes([equation], table)[equation.target, :, subject]
             place = (table.scene[subject], table.slot[subject], table.slot[parent], equation.target)
-            blocks[place] = equation.slopes(table, of_parent=True)[:size, parent].T
+            blocks[place] = slopes([equation], table, of_parent=True)[equation.target, :size, parent].T
         blocks[table.scene, table.slot, table.slot] = own[:, :size].permute(2, 0, 1)
         shared = own.new_zeros(count, slots, size, scenes.scene_values.shape[1])
         shared[table.scene, table.slot] = own[:, size:-1].permute(2, 0, 1)

@@ -112,12 +112,17 @@ class Table:
         plain, left, right = factors.split([len(first) - len(second), len(second), len(second)])
         return torch.cat([plain, left * right])
 
+    def with_variable(self, index: int, values: Tensor) -> Self:
+        """The same objects with other coded `values` [N] of one variable, without expanding the rest again."""
+        table = replace(self, coded=torch.cat([self.coded[:index], values[None], self.coded[index + 1 :]]))
+        span, fresh = self.coding.span(index), self.coding.variables[index].features(values.nan_to_num())
+        vars(table).update(features=torch.cat([self.features[: span.start], fresh, self.features[span.stop :]]))
+        return table
+
     def relabelled(self, labels: Tensor) -> Self:
-        """The same objects under other coded labels [N], without expanding their other variables again."""
-        table = replace(self, coded=torch.cat([self.coded[:-1], labels.to(self.coded.dtype)[None]]))
-        label = self.coding.variables[-1]
-        features = torch.cat([self.features[: len(self.features) - label.width], label.features(table.coded[-1])])
-        vars(table).update(features=features, slopes=self.slopes)
+        """The same objects under other coded labels [N]. Nothing is differentiated in a label, so slopes carry over."""
+        table = self.with_variable(self.coding.label, labels.to(self.coded.dtype))
+        vars(table).update(slopes=self.slopes)
         return table
 
     def per_scene(self, values: Tensor) -> Tensor:
