@@ -1,12 +1,16 @@
 """Choosing an attribute's causes among those allowed, on one set of rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
 
+from torch import Tensor
+
 from lcm.search.court import Court, Gain, Rows
 from lcm.search.fitting import Fit, fit_equation
 from lcm.search.screening import Pool, Selection
+from lcm.structure.equation import Equation
 from lcm.structure.table import Column, arranged
 
 SCREENED = 7
@@ -29,10 +33,16 @@ class Choice:
 
 
 class Chooser:
-    """Remembers its answers: a search over orders asks nearly the same questions many times."""
+    """Remembers its answers: a search over orders asks nearly the same questions many times.
 
-    def __init__(self, court: Court, rows: Rows, *, normal: bool = False, thorough: bool = False) -> None:
+    Where the rows count each subject several times over, what its `usual` equation already reads needs no more proof.
+    """
+
+    def __init__(
+        self, court: Court, rows: Rows, usual: Sequence[Equation] = (), *, normal: bool = False, thorough: bool = False
+    ) -> None:
         self.court, self.rows, self.normal, self.thorough = court, rows, normal, thorough
+        self.usual = {equation.target: equation.columns for equation in usual}
         self.count = court.total(rows.weight)
         self.price = court.price(self.count)
         self.width = len(court.coding.variables)
@@ -45,6 +55,15 @@ class Chooser:
         if key not in self._choices:
             self._choices[key] = self._decide(*key)
         return self._choices[key]
+
+    def promises(self, target: int, allowed: frozenset[int], log_prob: Tensor) -> bool:
+        """Whether anything speaks for replacing the usual equation, with its `log_prob` [N], on these rows."""
+        if any(cause >= self.width for cause in self.shortlist(target, allowed)[0]):
+            return True
+        refitted = self._fit(target, list(self.usual[target][1:]))
+        gain = self.court.gain(self.rows.weight * (refitted.log_prob - self.rows.pick(log_prob)))
+        repeats = self.court.total(self.rows.subjects.sum(self.rows.weight).square()) / max(self.count, 1e-9)
+        return gain.exceeds(self.court.price(self.count, max(repeats, 1.0)))
 
     def shortlist(self, target: int, allowed: frozenset[int]) -> tuple[frozenset[int], frozenset[int]]:
         """The causes worth a closer look, and those of them whose products are."""
@@ -74,16 +93,17 @@ class Chooser:
         plain = self._columns(target, 1) + [column for cause in shortlist for column in self._columns(cause)]
         pool = Pool(self.court, self.rows, arranged(plain + self._products(interacting)), target)
         columns, causes = self._select(pool, target, shortlist)
+        prices = [self.court.price(self.count, each) for each in pool.doubts(self.usual.get(target, ()))[1].tolist()]
         while True:
             fit = self._fit(target, columns)
-            doubtful = [cause for cause, loss in causes.items() if self.thorough or loss < PLAIN * self.price]
+            doubtful = [cause for cause, loss in causes.items() if self.thorough or loss < PLAIN * prices[cause]]
             without = {cause: self._select(pool, target, frozenset(causes) - {cause}) for cause in doubtful}
             gains = {
                 cause: self.court.gain(self.rows.weight * (fit.log_prob - self._fit(target, fewer).log_prob))
                 for cause, (fewer, _) in without.items()
             }
             optional = [cause for cause in doubtful if cause not in self.court.rules.required[target]]
-            weak = [cause for cause in optional if not gains[cause].exceeds(self.price)]
+            weak = [cause for cause in optional if not gains[cause].exceeds(prices[cause])]
             if not weak:
                 return Choice(fit, frozenset(causes), gains)
             columns, causes = without[min(weak, key=lambda cause: gains[cause].nats)]
@@ -92,9 +112,8 @@ class Chooser:
         variable = self.court.coding.variables[target]
         floor = 0.01 if variable.discrete else variable.resolution**2 / 12
         required = sorted(self.court.rules.required[target] & allowed)
-        return pool.select(
-            self._columns(target, 1), floor, allowed, required, MOST_COLUMNS // (3 if variable.discrete else 1)
-        )
+        most = MOST_COLUMNS // (3 if variable.discrete else 1)
+        return pool.select(self._columns(target, 1), floor, allowed, required, most, self.usual.get(target, ()))
 
     def _fit(self, target: int, columns: list[Column]) -> Fit:
         key = (target, arranged([Column(False, 0), *columns]))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lcm.search.rules import Rules
-from lcm.structure.equation import observed
+from lcm.structure.equation import observed, pick
 from lcm.structure.prior import remembering
 from lcm.structure.table import Column, Table
 from lcm.team import Team
@@ -43,9 +43,12 @@ class Court:
         self.threshold = math.log(max(2 * len(self.coding.owners) * len(self.coding.effects), 1) / FALSE_ALARM)
         self.terms = remembering(table)
 
-    def price(self, rows: float) -> float:
-        """The nats that an edge must earn on so many rows: more than chance gives, and more than slight misfit does."""
-        return max(self.threshold, self.min_gain * rows)
+    def price(self, rows: float, repeats: float = 1.0) -> float:
+        """The nats that an edge must earn on so many rows: more than chance gives, and more than slight misfit does.
+
+        Chance gives more where the rows count each case several times over.
+        """
+        return max(repeats * self.threshold, self.min_gain * rows)
 
     def gain(self, difference: Tensor) -> Gain:
         """From each row's weighted difference. Rows where either model lacks a value (NaN) are left out."""
@@ -63,9 +66,31 @@ class Court:
         return 1 / (1 + (self.table.filled[numbers] / 6).square().square().sum(0))
 
 
+class Members:
+    """The distinct objects on one side of some pairs. With None for their `side`, the rows are all the objects."""
+
+    def __init__(self, table: Table, side: Tensor | None) -> None:
+        self.objects, self.of_row, self.fold_sizes = side, side, table.fold_sizes
+        if side is not None:
+            count = side.bincount(minlength=len(table))
+            self.objects, self.of_row = count.nonzero()[:, 0], (count > 0).cumsum(0)[side] - 1
+            self.first_rows = (count.cumsum(0) - count)[self.objects]  # if the rows are sorted by this side
+            self.fold_sizes = table.fold[self.objects].bincount(minlength=table.folds).tolist()
+
+    def sum(self, values: Tensor) -> Tensor:
+        """[rows] -> [members]"""
+        return (
+            values if self.of_row is None else values.new_zeros(len(self.first_rows)).index_add(0, self.of_row, values)
+        )
+
+    def spread(self, values: Tensor) -> Tensor:
+        """[outputs, members] -> [outputs, rows]"""
+        return values if self.of_row is None else pick(values, self.of_row)
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Weighted cases to fit an equation on: every object, or pairs of a subject and its parent; sorted by fold."""
+    """Weighted cases to fit an equation on: every object, or pairs of a subject and its parent, by subject."""
 
     table: Table
     weight: Tensor
@@ -75,8 +100,7 @@ class Rows:
     @classmethod
     def related(cls, table: Table, posterior: Tensor) -> Self:
         """The pairs of a relation, from its posterior [P]."""
-        chosen = (posterior > FAINT).nonzero()[:, 0]
-        chosen = chosen[table.fold[table.pairs.subject[chosen]].byte().argsort(stable=True)]
+        chosen = table.pairs.by_subject[(posterior > FAINT)[table.pairs.by_subject]]
         return cls(table, posterior[chosen], table.pairs.subject[chosen], table.pairs.object[chosen])
 
     def pick(self, per_object: Tensor) -> Tensor:
@@ -91,15 +115,12 @@ class Rows:
         return self.pick(self.table.fold)
 
     @cached_property
-    def fold_sizes(self) -> list[int]:
-        return (
-            self.table.fold_sizes if self.subject is None else self.fold.bincount(minlength=self.table.folds).tolist()
-        )
+    def subjects(self) -> Members:
+        return Members(self.table, self.subject)
 
-    def design(self, columns: tuple[Column, ...]) -> Tensor:
-        own = tuple(column for column in columns if not column.of_parent)
-        design = self.table.design(own, self.subject)
-        return design if own == columns else torch.cat([design, self.table.design(columns[len(own) :], self.parent)])
+    @cached_property
+    def parents(self) -> Members:
+        return Members(self.table, self.parent)
 
     def seen(self, target: int, columns: tuple[Column, ...]) -> Tensor:
         return observed(self.table, target, columns, self.subject, self.parent)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from lcm.search.court import Court, Rows
+from lcm.search.design import Design
 from lcm.structure import noise
-from lcm.structure.equation import Equation, by_fold
+from lcm.structure.equation import Equation
 from lcm.structure.table import Column
 
 BANDWIDTHS = (0.6, 1.2, 2.0, 3.5, 6.0, 10.0, 1e6)
@@ -33,15 +34,15 @@ def fit_equation(
     """`start` is an earlier fit of the same columns. With `normal`, the noise keeps to one narrow mode."""
     seen = None if court.table.complete else rows.seen(target, columns)
     weight = rows.weight if seen is None else rows.weight * seen
-    design, values = rows.design(columns), rows.pick(court.table.targets[target])
+    design, values = Design(rows, columns), rows.pick(court.table.targets[target])
     variable = court.coding.variables[target]
-    flat = design.new_zeros(court.table.folds, noise.BINS + 1)
+    flat = values.new_zeros(court.table.folds, noise.BINS + 1)
     if variable.discrete:
-        weights = _softmax_regression(court, rows, design, values, weight, len(variable.knots), start)
-        mechanism = by_fold(weights, design, rows.fold_sizes)
-        equation = Equation(target, columns, weights, design.new_zeros(3), flat)
+        weights = _softmax_regression(court, design, values, weight, len(variable.knots), start)
+        mechanism = design.times(weights)
+        equation = Equation(target, columns, weights, values.new_zeros(3), flat)
     else:
-        weights, mechanism, spread = _regression(court, rows, design, values, weight, variable.resolution)
+        weights, mechanism, spread = _regression(court, design, values, weight, variable.resolution)
         equation = Equation(target, columns, weights, spread, flat)
         standard = (values - mechanism[0]) / equation.scale(mechanism)
         equation = replace(equation, log_heights=_histogram(court, rows, standard, weight, normal).log())
@@ -52,17 +53,17 @@ def fit_equation(
 
 
 def _regression(
-    court: Court, rows: Rows, design: Tensor, values: Tensor, weight: Tensor, resolution: float
+    court: Court, design: Design, values: Tensor, weight: Tensor, resolution: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Least squares, reweighted while outliers hold much of the variance: weights, mechanism and spread."""
-    both, trusted = torch.cat([design, values[None]]), weight
+    trusted = weight
     for _ in range(3):
-        parts = zip((both * trusted).split(rows.fold_sizes, 1), both.split(rows.fold_sizes, 1), strict=True)
-        grams = court.team.sum(torch.stack([left @ right.T for left, right in parts]).double())
+        grams = torch.cat([design.grams(trusted), design.moments((values * trusted)[None])], dim=2)
+        grams = court.team.sum(grams.double())
         others = grams.sum(0) - grams
         ridge = (0.05 + 1e-6 * others[0, 0, 0]) * torch.eye(len(design)).to(others)
-        weights = torch.linalg.solve(others[:, :-1, :-1] + ridge, others[:, :-1, -1:]).to(design.dtype)
-        mechanism = by_fold(weights, design, rows.fold_sizes)
+        weights = torch.linalg.solve(others[..., :-1] + ridge, others[..., -1:]).to(values.dtype)
+        mechanism = design.times(weights)
         miss = (values - mechanism[0]).abs()
         sample = torch.stack([torch.ones_like(miss), miss, mechanism[0]])
         moments = court.team.sum(((sample * weight) @ sample.T).double()).tolist()
@@ -76,7 +77,7 @@ def _regression(
     variance = moments[2][2] / count - pivot**2
     clear = variance > 1e-3 and count * covariance**2 > 40 * variance * abs(moments[1][1] / count - typical**2)
     tilt = covariance / variance / typical if clear else 0.0
-    spread = design.new_tensor([1.2533 * typical, tilt, pivot])  # √(π/2): a normal's deviation from its mean miss
+    spread = values.new_tensor([1.2533 * typical, tilt, pivot])  # √(π/2): a normal's deviation from its mean miss
     return weights, mechanism, torch.cat([spread[:1].log(), spread[1:]])
 
 
@@ -106,20 +107,19 @@ def _smoothers() -> tuple[Tensor, Tensor]:
 
 
 def _softmax_regression(
-    court: Court, rows: Rows, design: Tensor, values: Tensor, weight: Tensor, levels: int, start: Equation | None
+    court: Court, design: Design, values: Tensor, weight: Tensor, levels: int, start: Equation | None
 ) -> Tensor:
     """Damped Newton steps, level by level, on all rows; then one more step for each fold, which takes its rows out."""
-    hits = (values == torch.arange(levels, device=values.device)[:, None]).to(design.dtype)
-    weights = design.new_zeros(levels, len(design)) if start is None else start.weights.mean(0).T
+    hits = (values == torch.arange(levels, device=values.device)[:, None]).to(values.dtype)
+    weights = values.new_zeros(levels, len(design)) if start is None else start.weights.mean(0).T
     ridge, damping = 0.1, 0.5 if levels == 2 else 0.65
     for _ in range(2 if start else 7):
-        chance = (weights @ design).softmax(0)
-        parts = zip(((hits - chance) * weight).split(rows.fold_sizes, 1), design.split(rows.fold_sizes, 1), strict=True)
-        gradients = court.team.sum(torch.stack([left @ right.T for left, right in parts], dim=2).double())
-        curvature = torch.stack([(design * each) @ design.T for each in (chance * (1 - chance) + 1e-6) * weight])
+        chance = design.times(weights.T.expand(court.table.folds, -1, -1)).softmax(0)
+        gradients = court.team.sum(design.moments((hits - chance) * weight).permute(2, 1, 0).double())
+        curvature = torch.stack([design.grams(each).sum(0) for each in (chance * (1 - chance) + 1e-6) * weight])
         curvature = court.team.sum(curvature.double()) + ridge * torch.eye(len(design)).to(gradients)
         steps = damping * torch.linalg.solve(curvature, gradients - ridge / court.table.folds * weights[..., None])
         step = steps.sum(2)
-        weights = weights + (step / (step.abs().amax() / 4).clamp_min(1)).to(design.dtype)
+        weights = weights + (step / (step.abs().amax() / 4).clamp_min(1)).to(values.dtype)
     leave_out = (steps - steps.mean(2, keepdim=True)) * court.table.folds / max(court.table.folds - 1, 1)
-    return (weights[..., None] - leave_out.to(design.dtype)).permute(2, 1, 0).contiguous()
+    return (weights[..., None] - leave_out.to(values.dtype)).permute(2, 1, 0).contiguous()

@@ -132,13 +132,13 @@ def _rechosen(court: Court, order: Order, structure: Structure, index: int, prob
     # Many doubtful pairs say more than their summed weight suggests: scale to Kish's effective sample size.
     effective = court.total(rows.weight) / max(court.total(rows.weight.square()), 1e-9)
     # Compare under normal noise. While most pairs are unrelated, shifting them all would blur a sharp-edged density.
-    chooser = Chooser(court, replace(rows, weight=rows.weight * effective), normal=True)
+    chooser = Chooser(court, replace(rows, weight=rows.weight * effective), structure.roots, normal=True)
     taken = {target for other in structure.relations if other.forest != relation.forest for target in effects(other)}
-    offers = [
-        replacement(chooser, root.target, allowed_in(court, order, root.target), _as_normal(root).log_prob(court.table))
-        for root in structure.roots
-        if root.target not in taken
-    ]
+    offers = []
+    for root in (root for root in structure.roots if root.target not in taken):
+        allowed, usual = allowed_in(court, order, root.target), _as_normal(root).log_prob(court.table)
+        if chooser.promises(root.target, allowed, usual):
+            offers.append(replacement(chooser, root.target, allowed, usual))
     # An equation that does not read the parent sees each subject many times over, so it gains nothing by the scaling.
     equations = tuple(
         choice.fit.equation

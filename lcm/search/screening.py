@@ -7,9 +7,8 @@ import torch
 from numpy.typing import NDArray
 
 from lcm.search.court import Court, Rows
+from lcm.search.design import Design
 from lcm.structure.table import Column
-
-_CHUNK = 8192
 
 Selection = tuple[list[Column], dict[int, float]]
 """Columns, and their causes in order of entry, each with the nats that least squares loses without it."""
@@ -31,11 +30,30 @@ class Pool:
             weight = weight * court.ordinary[rows.parent]
         if target is not None and not court.table.complete:
             weight = weight * rows.seen(target, columns)
-        design = rows.design((Column(False, 0), *columns)).mul_(weight.sqrt())
-        zero = design.new_zeros(len(design), len(design), dtype=torch.float64)
-        gram = court.team.sum(sum((part @ part.T for part in design.split(_CHUNK, dim=1)), zero)).cpu().numpy()
+        design = Design(rows, (Column(False, 0), *columns))
+        gram = court.team.sum(design.grams(weight).double().sum(0)).cpu().numpy()
         self.count = max(float(gram[0, 0]), 1e-6)
         self.gram = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / self.count
+        self.repeats = np.ones(len(columns))
+        if rows.parent is not None:
+            sums = design.per_subject(weight)
+            spread = court.team.sum(
+                (sums - sums.new_tensor(gram[0, :, None] / self.count) * sums[0]).square().sum(1).double()
+            )
+            self.repeats = np.maximum(spread[1:].cpu().numpy() / (self.gram.diagonal() + 1e-3 * self.count), 1)
+
+    def doubts(self, familiar: Collection[Column]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """By column and by cause: how many times more than usual chance can give it.
+
+        A subject's noise is the same in all its rows, so a column that is much the same in them meets it many times
+        over. That is no reason to doubt a `familiar` column, which was chosen on other rows.
+        """
+        columns = self.repeats.copy()
+        columns[[self.place[column] for column in familiar if column in self.place]] = 1
+        first, plain = np.unique(self.causes[:, 0], return_index=True)
+        causes = np.ones(self.variables)
+        causes[first] = columns[plain]
+        return columns, causes
 
     def select(
         self,
@@ -44,12 +62,13 @@ class Pool:
         allowed: Collection[int],
         required: Collection[int],
         most: int,
+        familiar: Collection[Column] = (),
     ) -> Selection:
         """The `most` columns at most that predict `outputs`, down to a variance of `floor`."""
         usable = np.zeros(self.variables, dtype=bool)
         usable[list(allowed)] = True
         places = [self.place[column] for column in outputs]
-        step = _Stepwise(self, places, floor)
+        step = _Stepwise(self, places, floor, familiar)
         chosen, losses = step.backward(step.forward(usable[self.causes].all(1), required, most), required)
         verdict = np.concatenate([chosen, np.full(most - len(chosen), -1), losses])
         verdict = self.court.team.agree(torch.from_numpy(verdict)).numpy()
@@ -61,14 +80,16 @@ class Pool:
 class _Stepwise:
     """Gains are in nats under normal noise. A column has a small price, and a cause's first column a larger one."""
 
-    def __init__(self, pool: Pool, outputs: list[int], floor: float) -> None:
+    def __init__(self, pool: Pool, outputs: list[int], floor: float, familiar: Collection[Column]) -> None:
         self.gram, self.causes, self.count, self.variables = pool.gram, pool.causes, pool.count, pool.variables
         self.cross = pool.gram[:, outputs]
         self.variance = pool.gram[outputs, outputs] + floor * pool.count + 1e-9
         self.ridge = 0.05 + 1e-5 * pool.count
         # Least squares needs many columns to bend as a softmax does by itself, so a word's columns cost more.
-        self.column_price = 2.5 + len(outputs) + pool.court.min_gain * pool.count / (20 if len(outputs) == 1 else 1)
-        self.cause_price = pool.court.price(pool.count) / 3
+        misfit = pool.court.min_gain * pool.count / (20 if len(outputs) == 1 else 1)
+        columns, causes = pool.doubts(familiar)
+        self.column_price = (2.5 + len(outputs)) * columns + misfit
+        self.cause_price = np.array([pool.court.price(pool.count, each) / 3 for each in causes.tolist()])
 
     def forward(self, usable: NDArray[np.bool_], required: Collection[int], most: int) -> list[int]:
         """Greedy selection by an incremental Cholesky factorisation."""
@@ -78,8 +99,8 @@ class _Stepwise:
         cross, left = self.cross[candidates].copy(), self.variance.copy()
         norms = self.gram[candidates, candidates] + self.ridge
         factor = np.empty((most, len(candidates)))
-        unpaid = np.full(self.variables, self.cause_price)
-        price = self.column_price + unpaid[first] + unpaid[second] * (first != second)
+        unpaid = self.cause_price.copy()
+        price = self.column_price[candidates] + unpaid[first] + unpaid[second] * (first != second)
         chosen: list[int] = []
         for size in range(min(most, len(candidates))):
             explained = np.minimum(cross**2 / (norms[:, None] * left), 0.999999)
@@ -97,7 +118,7 @@ class _Stepwise:
             chosen.append(int(candidates[best]))
             if unpaid[first[best]] or unpaid[second[best]]:
                 unpaid[[first[best], second[best]]] = 0
-                price = self.column_price + unpaid[first] + unpaid[second] * (first != second)
+                price = self.column_price[candidates] + unpaid[first] + unpaid[second] * (first != second)
         return chosen
 
     def backward(self, chosen: list[int], required: Collection[int]) -> tuple[list[int], NDArray[np.float64]]:
@@ -107,12 +128,12 @@ class _Stepwise:
             inverse = np.linalg.inv(self.gram[chosen][:, chosen] + self.ridge * np.eye(len(chosen)))
             weights = inverse @ self.cross[chosen]
             left = np.maximum(self.variance - (weights * self.cross[chosen]).sum(0), 1e-7 * self.variance)
-            causes, worst, dropped = self.causes[chosen], 0.0, None
+            causes, prices, worst, dropped = self.causes[chosen], self.column_price[chosen], 0.0, None
             for cause in sorted(set(causes.ravel().tolist()) - set(required)):
                 its = np.flatnonzero((causes == cause).any(1))
                 lost = (weights[its] * np.linalg.solve(inverse[its][:, its], weights[its])).sum(0)
                 losses[cause] = self.count / 2 * np.log1p(lost / left).sum()
-                if (worth := losses[cause] - self.cause_price - self.column_price * len(its)) < worst:
+                if (worth := losses[cause] - self.cause_price[cause] - prices[its].sum()) < worst:
                     worst, dropped = worth, its
             if dropped is None:
                 break

@@ -52,10 +52,11 @@ class Seeds:
         ]
         counts = court.team.sum((noise.flatten(0, 1) @ torch.cat(others, dim=1).to(noise.dtype)).double())
         self.counts = counts.view(size, BINS, size, BINS).transpose(1, 2)  # [effect, cause, noise bin, value bin]
+        self.covariance = _covariance(court, torch.stack(others))
 
     def ranked(self) -> list[Seed]:
-        coarse = self.counts.unflatten(3, (4, -1)).sum(4).unflatten(2, (4, -1)).sum(3)
-        surprise = self.court.team.agree(torch.maximum(_surprise(self.counts), _surprise(coarse))).tolist()
+        scores = (_surprise(self.counts, self.covariance), _surprise(_coarse(self.counts), _coarse(self.covariance)))
+        surprise = self.court.team.agree(torch.maximum(*scores)).tolist()
         width, allowed = len(self.court.coding.variables), self.court.rules.allowed
         seeds = [
             Seed(cause, effect, forest, value)
@@ -83,9 +84,26 @@ def _independent(counts: Tensor) -> Tensor:
     return counts.sum(-1, keepdim=True) * counts.sum(-2, keepdim=True) / (counts.sum((-1, -2), keepdim=True) + 1e-9)
 
 
-def _surprise(counts: Tensor) -> Tensor:
-    """Pearson's χ² as a standard score, by Wilson and Hilferty's cube root."""
-    expected = _independent(counts)
-    statistic = ((counts - expected).square() / (expected + 1)).sum((-1, -2))
+def _coarse(table: Tensor) -> Tensor:
+    return table.unflatten(-1, (4, -1)).sum(-1).unflatten(-2, (4, -1)).sum(-2)
+
+
+def _covariance(court: Court, others: Tensor) -> Tensor:
+    """[cause, bin, bin], per pair, of the counts [cause, N, bin] of each object's fellows.
+
+    It is a multinomial's if they are independent. A scene attribute makes them alike, and chance patterns larger.
+    """
+    others = others.double()
+    totals = court.team.sum(others.sum(1, keepdim=True))
+    pairs = totals.sum(2, keepdim=True) + 1e-9
+    centred = others - others.sum(2, keepdim=True) * totals / pairs
+    return court.team.sum(centred.mT @ centred) / pairs
+
+
+def _surprise(counts: Tensor, covariance: Tensor) -> Tensor:
+    """Wald's χ² as a standard score, by Wilson and Hilferty's cube root."""
+    excess, rows = counts - _independent(counts), counts.sum(-1, keepdim=True)
+    variances, axes = torch.linalg.eigh(covariance)
+    statistic = ((excess @ axes).square() / (rows * variances[:, None] + 1)).sum((-1, -2))
     freedom = (((counts.sum(-1) > 0).sum(-1) - 1) * ((counts.sum(-2) > 0).sum(-1) - 1)).clamp_min(1)
     return ((statistic / freedom) ** (1 / 3) - 1 + 2 / (9 * freedom)) * freedom.sqrt() * math.sqrt(4.5)

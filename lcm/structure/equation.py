@@ -53,11 +53,11 @@ class Equation:
         split = len(self.own)
         value = by_fold(self.weights[:, :split], table.design(self.own), table.fold_sizes)
         if subject is not None:
-            value = _pick(value, subject)
+            value = pick(value, subject)
         if split == len(self.columns) or parent is None:
             return value
         design = (table if parents is None else parents).design(self.columns[split:])
-        return value + _pick(by_fold(self.weights[:, split:], design, table.fold_sizes), parent)
+        return value + pick(by_fold(self.weights[:, split:], design, table.fold_sizes), parent)
 
     def scale(self, mechanism: Tensor) -> Tensor:
         log_scale, tilt, pivot = self.spread
@@ -116,6 +116,6 @@ def by_fold(weights: Tensor, design: Tensor, sizes: list[int]) -> Tensor:
     return torch.cat([each.T @ part for each, part in zip(weights, design.split(sizes, dim=1), strict=True)], dim=1)
 
 
-def _pick(values: Tensor, rows: Tensor) -> Tensor:
-    # Selecting along the last axis of a matrix is several times slower on a CPU than from a vector.
+def pick(values: Tensor, rows: Tensor) -> Tensor:
+    """`values[:, rows]`, which a CPU does several times faster one vector at a time."""
     return torch.stack([row.index_select(0, rows) for row in values])

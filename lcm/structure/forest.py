@@ -1,5 +1,7 @@
 """Sums over all the ways in which a scene's objects can act on each other: the directed matrix-tree theorem."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -29,6 +31,11 @@ class Pairs:
 
     def __len__(self) -> int:
         return len(self.subject)
+
+    @cached_property
+    def by_subject(self) -> Tensor:
+        """[P]: the pairs in order of their subjects."""
+        return self.subject.argsort(stable=True)
 
     def blocks(self, values: Tensor) -> dict[int, Tensor]:
         """[P] as a [k, k, scenes] block for each size k."""

@@ -58,10 +58,8 @@ def _product_rule(
     for target, columns, outputs in shapes:
         its_rows = range(rows, rows := rows + outputs) if outputs > 1 else [target]
         for index, (column, row) in enumerate(product(columns, its_rows), start):
-            for term in (
-                ((column.first, column.second), (column.second, column.first)) if column.of_parent == of_parent else ()
-            ):
-                if term[0]:
+            for term in ((column.first, column.second), (column.second, column.first)):
+                if term[0] and column.of_parent == of_parent:
                     known = terms[owners[term[0]]]
                     entries.append((index, owners[term[0]], row, known.setdefault(term, len(known))))
         start += len(columns) * outputs
