@@ -14,13 +14,15 @@ from lcm.search.families import Order, allowed_in, replacement
 from lcm.search.seeds import Seeds
 from lcm.search.state import State, effects, improve, inherited, is_sound
 from lcm.structure.equation import Equation
-from lcm.structure.noise import gaussian_heights
+from lcm.structure.noise import deepest_valley, gaussian_heights
 from lcm.structure.prior import SIZES, Relation, Structure
 
 MOST_RELATIONS = 8
 PATIENCE = 3
 """Seeds that may fail in a row before no more are tried."""
 ROUNDS = 6
+VALLEY = 0.5
+"""Nats by which a density must dip between two peaks for them to count as modes."""
 
 
 class Guess(NamedTuple):
@@ -214,7 +216,7 @@ def _factoring(court: Court, state: State, whole: int, part: int) -> Move | None
 
 
 def _sides(court: Court, relation: Relation, probability: Tensor) -> Sequence[Tensor]:
-    """Ways [P] to cut a relation in two, should it be two: by its noise's direction, size, and slope."""
+    """Ways [P] to cut a relation in two, between its noise's modes, or by its direction, size or slope."""
     table, pairs = court.table, court.table.pairs
     mechanisms = [each.mechanism(table, pairs.subject, pairs.object) for each in relation.equations]
     quantiles = [
@@ -227,4 +229,6 @@ def _sides(court: Court, relation: Relation, probability: Tensor) -> Sequence[Te
     centred = torch.stack(
         [each[0] - equation.spread[2] for each, equation in zip(mechanisms, relation.equations, strict=True)]
     )
-    return [axis @ noise > 0, noise.abs().mean(0) > 0.25, (noise * centred).sum(0) > 0]
+    valleys = court.team.agree(torch.stack([deepest_valley(each.heights[0]) for each in relation.equations])).tolist()
+    modes = [each > cut for each, (cut, depth) in zip(quantiles, valleys, strict=True) if depth > VALLEY]
+    return [*modes, axis @ noise > 0, noise.abs().mean(0) > 0.25, (noise * centred).sum(0) > 0]

@@ -37,9 +37,8 @@ class Pool:
         self.repeats = np.ones(len(columns))
         if rows.parent is not None:
             sums = design.per_subject(weight)
-            spread = court.team.sum(
-                (sums - sums.new_tensor(gram[0, :, None] / self.count) * sums[0]).square().sum(1).double()
-            )
+            centred = sums - sums.new_tensor(gram[0, :, None] / self.count) * sums[0]
+            spread = court.team.sum(centred.square().sum(1).double())
             self.repeats = np.maximum(spread[1:].cpu().numpy() / (self.gram.diagonal() + 1e-3 * self.count), 1)
 
     def doubts(self, familiar: Collection[Column]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

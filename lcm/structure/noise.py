@@ -50,6 +50,14 @@ def inverse_quantile(u: Tensor, heights: Tensor) -> Tensor:
     return centred * (2 / (1 - centred * centred)).sqrt()
 
 
+def deepest_valley(heights: Tensor) -> Tensor:
+    """[2]: the quantile at which the density lies furthest below a peak on each side, and by how many nats."""
+    quantiles = torch.linspace(0.05, 0.95, 91).to(heights)
+    density = log_density(inverse_quantile(quantiles, heights), heights[None])
+    depth, place = (density.cummax(0).values.minimum(density.flip(0).cummax(0).values.flip(0)) - density).max(0)
+    return torch.stack([quantiles[place], depth])
+
+
 def gaussian_heights() -> Tensor:
     """[BINS + 1] float64: a standard normal with a trace of heavy tails."""
     nodes = torch.linspace(0, 1, BINS + 1, dtype=torch.float64)
