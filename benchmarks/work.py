@@ -4,9 +4,17 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 WORK = Path(os.environ.get("LCM_BENCHMARK_FOLDER", Path(tempfile.gettempdir()) / "lcm-benchmarks"))
+
+
+def seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return round(time.perf_counter() - began, 3)
 
 
 def call(module: str, *words: object) -> str:

@@ -32,12 +32,12 @@ def find_cluster(address: str | None) -> str | None:
     if address and address != "auto":
         if "://" in address:
             raise InputError(f"{address}: give the head's HOST:PORT, or send the command with `ray job submit`")
-        if not _answers(address):
+        if not answers(address):
             raise InputError(f"{address}: no Ray cluster answers at this HOST:PORT")
         return address
     temp = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
     note = Path(temp, "ray", "ray_current_cluster")  # `ray start` writes it, and a crash leaves it behind.
-    if os.access(note, os.R_OK) and _answers(started := note.read_text().strip()):
+    if os.access(note, os.R_OK) and answers(started := note.read_text().strip()):
         return started
     if address:
         raise InputError("--address auto: no Ray cluster runs on this machine")
@@ -118,8 +118,8 @@ def _embed(verbose: bool) -> Iterator[None]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _answers(address: str) -> bool:
-    """Ray itself tries a dead address for minutes."""
+def answers(address: str) -> bool:
+    """Whether anything listens at HOST:PORT. Ray itself tries a dead address for minutes."""
     try:
         parts = urlsplit(f"//{address}")
         socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()

@@ -5,9 +5,10 @@ import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from lcm.graph import Edge, Graph
+from lcm.graph import Edge
 from pipelines import storage
 from pipelines.settings import FIELDS, Settings, flatten
+from pipelines.text import printable
 
 if TYPE_CHECKING:
     from pipelines.training.folder import RunFolder
@@ -30,7 +31,7 @@ _MOST_EDGES = 30
 
 def describe_run(folder: "RunFolder") -> str:
     record = folder.record()
-    graph = Graph.model_validate_json(storage.read(folder.path("graph.json")))
+    graph = folder.graph()
     lines = [f"No graph is asserted: {graph.withheld}" if graph.withheld else f"Edges found: {len(graph.edges)}"]
     if graph.unread:
         lines.append(f"Not shown by the images, and so given no edges: {', '.join(map(repr, graph.unread))}")
@@ -58,6 +59,5 @@ def describe_settings() -> str:
 
 
 def _describe_edge(edge: Edge) -> str:
-    cause, effect = (name if name.isprintable() else repr(name) for name in (edge.cause, edge.effect))
     scope = f"relation {edge.predicate}" if edge.predicate else edge.scope
-    return f"{scope:<13} {cause} {'->' if edge.oriented else '--'} {effect}"
+    return f"{scope:<13} {printable(edge.cause)} {'->' if edge.oriented else '--'} {printable(edge.effect)}"

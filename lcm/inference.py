@@ -39,3 +39,8 @@ class Inference:
         """[S, K, K]: that the object acts on the subject under any predicate. Forests are independent."""
         parts = [self.probabilities[..., members] for members in self.forests] or [self.probabilities]
         return 1 - torch.stack([1 - part.sum(-1) for part in parts]).prod(0)
+
+
+def squared_errors(reconstruction: Tensor, images: Tensor) -> Tensor:
+    """[S]: each scene's mean squared error, with colours in [0, 1]."""
+    return (reconstruction.float() - images.to(reconstruction.device) / 255).square().mean((1, 2, 3))

@@ -15,6 +15,7 @@ from pipelines.data.survey import Names, Requested, Survey
 from pipelines.shards.listing import list_shards, missing_shards
 from pipelines.shards.problems import Problem
 from pipelines.shards.publish import Progress
+from pipelines.text import printable
 
 _SHOWN = 12
 
@@ -63,7 +64,7 @@ class Checked(BaseModel):
         }
         lines = [f"{name:<18}{value or 'none'}" for name, value in rows.items()]
         lines += [f"  {problem}" for problem in self.problems]
-        return "\n".join(_printable(line) for line in lines + self.notes)
+        return "\n".join(printable(line) for line in lines + self.notes)
 
 
 def check(
@@ -134,8 +135,3 @@ def _attributes(attributes: list[AttributeCount], rows: int) -> str:
 def _some(items: Iterable[str]) -> str:
     listed = list(items)
     return ", ".join(listed[:_SHOWN]) + (f" and {len(listed) - _SHOWN:,} more" if len(listed) > _SHOWN else "")
-
-
-def _printable(line: str) -> str:
-    """A label or a name must not reach the terminal as a control code."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in line)

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import pytest
 
-from cluster.session import confine, connect
+from cluster.session import answers, confine, connect
 
 
 def free_port():
@@ -65,18 +65,13 @@ def s3_server(tmp_path_factory):
     with (folder / "log").open("w") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
     try:
-        while not _listens(port):
+        while not answers(f"127.0.0.1:{port}"):
             assert server.poll() is None, (folder / "log").read_text()
             time.sleep(0.1)
         yield s3fs.S3FileSystem(use_listings_cache=False)
     finally:
         server.kill()
         server.wait()
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture

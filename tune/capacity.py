@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pipelines.resources import cores, embedded
 from pipelines.settings import Settings
-from pipelines.training.placement import Node, Plan, nodes, plan
+from pipelines.training.placement import Node, Plan, nodes, places, plan
 
 _COORDINATOR_BYTES = 2**20
 
@@ -38,8 +38,7 @@ def share(alone: Plan, pool: Sequence[Node], wanted: int, threads: int = 0) -> C
     """
 
     def fitting(cpus: int) -> int:
-        places = sum(node.count * min(node.cpus // cpus, node.gpus if alone.gpus else node.cpus) for node in pool)
-        return min(wanted, places // alone.workers)
+        return min(wanted, places(pool, cpus, alone.gpus) // alone.workers)
 
     each = threads or max(cpus for cpus in range(1, alone.threads + 1) if cpus == 1 or 0 < fitting(cpus) == fitting(1))
     return Capacity(max(1, fitting(each)), replace(alone, cpus=min(each, alone.cpus), threads=each))

@@ -74,7 +74,7 @@ def write_report(ledger: Ledger) -> str:
     record, trials, settings = ledger.sweep(), ledger.trials(), RunFolder(ledger.url).settings()
     rows = pq.read_table(pa.BufferReader(storage.read(ledger.path("trials.parquet")))).to_pylist()
     good = good_trials(trials, record.margin)
-    graphs = [Graph.model_validate_json(storage.read(storage.join(ledger.run(t.trial), "graph.json"))) for t in good]
+    graphs = [RunFolder(ledger.run(t.trial)).graph() for t in good]
     with figures.style():
         pictures = {"graph": figures.svg(draw_graph(graphs[0])), "slices": figures.svg(_slices(record.space, trials))}
     return write_page(

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lcm.metrics import score
-from lcm.model import Model
 from pipelines import storage
 from pipelines.evaluate import tally_models
 from pipelines.report import results as run_results
@@ -30,23 +29,19 @@ def write_results(ledger: Ledger, settings: Settings, shards: Sequence[Shard]) -
     truth = true_graph(shards)
     for start in range(0, len(unscored), MODELS_PER_PASS):
         group = unscored[start : start + MODELS_PER_PASS]
-        models = [_model(folder) for folder in group]
+        models = [folder.model() for folder in group]
         tallies = tally_models(models, shards, settings.data, "validation")
         for folder, model, tally in zip(group, models, tallies, strict=True):
-            storage.write(folder.path("graph.json"), model.graph.model_dump_json(indent=1).encode())
+            folder.write_graph(model.graph)
             run_results.write_metrics(score(tally, model.graph, truth), folder.url)
 
     winner = RunFolder(ledger.path("best"))
     storage.remove(winner.url)
     storage.copy(ledger.run(best.trial), winner.url)
-    run_results.write_results(winner.url, _model(winner), shards, settings.data)
+    run_results.write_results(winner.url, winner.model(), shards, settings.data)
     storage.write(ledger.path("best.yaml"), to_yaml(override(settings, best.changes)).encode())
     storage.write(ledger.path("trials.parquet"), _parquet([_row(ledger, trial, trial is best) for trial in trials]))
     write_report(ledger)
-
-
-def _model(folder: RunFolder) -> Model:
-    return Model.from_bytes(storage.read(folder.path("model.safetensors")))
 
 
 def _row(ledger: Ledger, trial: TrialRecord, best: bool) -> dict[str, Any]:

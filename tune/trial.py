@@ -16,9 +16,7 @@ import torch
 
 from lcm.errors import InputError
 from lcm.graph import Graph
-from lcm.model import Model
 from lcm.training import Diverged
-from pipelines import storage
 from pipelines.data.prepared import Prepared
 from pipelines.settings import Settings, override
 from pipelines.training.folder import RunFolder, digest
@@ -78,7 +76,7 @@ def _train(record: TrialRecord, shared: Shared) -> None:
 
     final = _leg(job, shared)
     value, record.final = _finite(judge(record.searched, final)), _known(final)
-    graph = Model.from_bytes(storage.read(folder.path("model.safetensors"))).graph
+    graph = folder.model().graph
     folder.finish(owner)
     record.seconds, record.withheld = time.monotonic() - began, graph.withheld is not None
     record.status, record.objective = ("cyclic", None) if is_cyclic(graph) else ("completed", value)

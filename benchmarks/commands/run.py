@@ -4,7 +4,6 @@ import json
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,18 +12,12 @@ from typing import Any
 import lcm as library
 from benchmarks.record import Record
 from benchmarks.usage import peak_memory
-from benchmarks.work import WORK, data_set, lcm
+from benchmarks.work import WORK, data_set, lcm, seconds
 from cluster.session import confine, connect
 from lcm.composing.editing import Set
 from pipelines.data.settings import DataSettings
 
 DEMO = WORK / "demo-0"
-
-
-def seconds(action: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    action()
-    return round(time.perf_counter() - began, 3)
 
 
 def demo(seed: int) -> dict[str, Any]:

@@ -17,7 +17,6 @@ from benchmarks.hosts.lab import BUCKET, Host, Lab, laboratory, scores, wait_for
 from benchmarks.record import Record
 from lcm.graph import Graph
 from lcm.metrics.graphs import compare_graphs
-from pipelines import storage
 from pipelines.training.folder import RunFolder
 
 SCENES = 3000
@@ -117,7 +116,7 @@ def command(run: RunFolder) -> str:
 
 
 def _graph(run: RunFolder) -> Graph:
-    return Graph.model_validate_json(storage.read(run.path("graph.json")))
+    return run.graph()
 
 
 def _since(began: float) -> int:

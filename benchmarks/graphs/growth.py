@@ -5,28 +5,26 @@ cut short: what is left is all that depends on the number of scenes.
 """
 
 import tempfile
-import time
 from functools import partial
 
-from benchmarks.graphs.sets import SEEDS
+from benchmarks.graphs.sets import WIDE
 from benchmarks.record import Record
-from benchmarks.work import WORK, data_set, lcm
+from benchmarks.work import WORK, data_set, lcm, seconds
 from cluster.session import confine
 
 SHORT = ("--structure.paradigm=IF", "--structure.relax_steps=1", "--structure.joint_steps=1")
 
 
-def seconds(scenes: int) -> dict[str, float]:
-    data, figures = data_set("wide", SEEDS[0], scenes), {}
-    for command, *words in (("train", *SHORT), ("infer", WORK / f"run-wide-{SEEDS[0]}-2500-1")):
+def train_and_infer(scenes: int) -> dict[str, float]:
+    name, seed, trained_on = WIDE
+    data, figures = data_set(name, seed, scenes), {}
+    for command, *words in (("train", *SHORT), ("infer", WORK / f"run-{name}-{seed}-{trained_on}-1")):
         with tempfile.TemporaryDirectory() as out:
-            began = time.perf_counter()
-            lcm(command, *words, "--data", data, "--out", out)
-            figures[f"{command}_seconds"] = round(time.perf_counter() - began, 1)
+            figures[f"{command}_seconds"] = seconds(partial(lcm, command, *words, "--data", data, "--out", out))
     return figures
 
 
 if __name__ == "__main__":
     confine()
-    for count in (2_500, 10_000):
-        Record("graphs-growth").measure(str(count), partial(seconds, count))
+    for count in (2_500, 10_000, 40_000):
+        Record("graphs-growth").measure(str(count), partial(train_and_infer, count))

@@ -5,7 +5,6 @@ Each run is scored on 2,000 scenes that are drawn afresh.
 
 import shutil
 import sys
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,9 +13,9 @@ from typing import Any
 import lcm as library
 from benchmarks.drawing import draw
 from benchmarks.graphs.oracle import true_posterior
-from benchmarks.graphs.sets import MLP_SEEDS, SCENES, SEEDS
+from benchmarks.graphs.sets import MLP_SEEDS, SCENES, SEEDS, WIDE
 from benchmarks.record import Record
-from benchmarks.work import WORK, data_set, lcm
+from benchmarks.work import WORK, data_set, lcm, seconds
 from cluster.session import confine, connect
 from lcm.metrics import measure, score
 from lcm.structure.model import assert_triples
@@ -26,14 +25,14 @@ from lcm.worlds.mechanical import MechanicalWorld
 SUITES: dict[str, list[tuple[str, int, int, int]]] = {  # world, its seed, scenes, workers
     "random": [("random", seed, SCENES, 1) for seed in SEEDS],
     "beside-mlp": [("random", seed, SCENES, 1) for seed in MLP_SEEDS if seed not in SEEDS],
-    "workers": [("random", seed, SCENES, 2) for seed in (SEEDS[0], SEEDS[6])],
+    "workers": [("random", seed, SCENES, 2) for seed in SEEDS[:2]],
     "null": [("null", seed, SCENES, 1) for seed in SEEDS[:6]],
     "other": [
         ("tabletop", 0, SCENES, 1),
         *(("two-parents", seed, SCENES, 1) for seed in range(2)),
         ("messy", SEEDS[0], SCENES, 1),
     ],
-    "wide": [("wide", SEEDS[0], 2_500, 1)],
+    "wide": [(*WIDE, 1)],
 }
 
 
@@ -45,9 +44,8 @@ def shards(name: str, seed: int, scenes: int) -> Path:
 def trial(name: str, seed: int, scenes: int, workers: int) -> dict[str, Any]:
     data, out = shards(name, seed, scenes), WORK / f"run-{name}-{seed}-{scenes}-{workers}"
     shutil.rmtree(out, ignore_errors=True)
-    started = time.perf_counter()
-    lcm("train", "--data", data, "--out", out, "--workers", workers)
-    figures: dict[str, Any] = {"train_seconds": time.perf_counter() - started}
+    train = partial(lcm, "train", "--data", data, "--out", out, "--workers", workers)
+    figures: dict[str, Any] = {"train_seconds": seconds(train)}
     model, world = library.load(out), make_world(name, seed)
     held = draw(world, 2000, 1, model.schema)
     inference = model.infer(held.scenes)

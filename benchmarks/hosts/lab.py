@@ -9,7 +9,6 @@ import os
 import secrets
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,6 @@ from typing import Any
 
 import psutil
 
-from lcm.graph import Graph
 from lcm.metrics.graphs import compare_graphs
 from pipelines import storage
 
@@ -40,6 +38,8 @@ while true; do sleep 3600 & wait; done
 _SITE = f"""
 import wrapt
 
+from pipelines.training.folder import RunFolder
+from cluster.session import answers
 @wrapt.when_imported("ray._private.services")
 def stay_in_the_lab(services):
     ask = services.node_ip_address_from_perspective
@@ -150,7 +150,7 @@ class Lab:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        wait_for(lambda: listens(ADDRESSES["storage"], 9000), "MinIO")
+        wait_for(lambda: answers(f"{ADDRESSES['storage']}:9000"), "MinIO")
 
     def stop_storage(self) -> None:
         self._storage.kill()
@@ -175,14 +175,9 @@ def wait_for(condition: Callable[[], Any], what: str, seconds: float = 600) -> N
         time.sleep(0.2)
 
 
-def listens(address: str, port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((address, port)) == 0
-
-
 def distance(run: str, reference: str) -> int:
     """The edges by which the graphs in two folders differ."""
-    graphs = (Graph.model_validate_json(storage.read(f"{folder}/graph.json")) for folder in (run, reference))
+    graphs = (RunFolder(folder).graph() for folder in (run, reference))
     return compare_graphs(*graphs).shd()
 
 

@@ -12,8 +12,9 @@ from typing import Any
 
 import yaml
 
-from benchmarks.hosts.lab import ADDRESSES, BUCKET, ROOT, Host, Lab, distance, laboratory, listens, scores, wait_for
+from benchmarks.hosts.lab import ADDRESSES, BUCKET, ROOT, Host, Lab, distance, laboratory, scores, wait_for
 from benchmarks.record import Record
+from cluster.session import answers
 from pipelines import storage
 
 SCENES = 10_000
@@ -46,14 +47,14 @@ def bring_up(lab: Lab) -> Host:
         host.write("home/.ssh/authorized_keys", launcher.read("key.pub"))
         host.run("ssh-keygen -q -t ed25519 -N '' -f /tmp/host_key")
         host.spawn("/usr/sbin/sshd -D -e -f /dev/null -h /tmp/host_key -o StrictModes=no", "sshd.log")
-        wait_for(partial(listens, host.address, 22), "sshd")
+        wait_for(partial(answers, f"{host.address}:22"), "sshd")
     launcher.write("cluster.yaml", yaml.safe_dump(launcher_config()))
     launcher.run("RAY_UP_enable_autoscaler_v2=0 ray up --yes /tmp/cluster.yaml")  # v2 starts no `local` workers.
     wait_for(lambda: worker.processes("raylet/raylet"), "the autoscaler to start the worker", 120)
     launcher.spawn("ray dashboard /tmp/cluster.yaml", "tunnel.log")
     wait_for(lambda: ":8265" in launcher.run("ss -ltn"), "the tunnel to the dashboard")
     assert not head.attempts_to_leave() + worker.attempts_to_leave()
-    assert not listens(head.address, 8265), "the dashboard is open to the network"
+    assert not answers(f"{head.address}:8265"), "the dashboard is open to the network"
     return launcher
 
 

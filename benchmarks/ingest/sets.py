@@ -16,6 +16,7 @@ import numpy as np
 import orjson
 from PIL import Image
 
+from cluster.session import answers
 from lcm.worlds.catalogue import make_world
 from pipelines.shards.tar import pack
 
@@ -88,14 +89,9 @@ def minio(folder: Path) -> Iterator[None]:
     command = [program, "server", "--address", f"127.0.0.1:{port}", "--certs-dir", f"{folder}/certs", f"{folder}/data"]
     server = subprocess.Popen(command, env=os.environ | own, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
-        while server.poll() is None and not _listens(port):
+        while server.poll() is None and not answers(f"127.0.0.1:{port}"):
             time.sleep(0.1)
         yield
     finally:
         server.kill()
         server.wait()
-
-
-def _listens(port: int) -> bool:
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0

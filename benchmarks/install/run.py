@@ -11,13 +11,13 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import time
 import venv
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks.record import Record
+from benchmarks.work import seconds
 
 ROOT = Path(__file__).parents[2]
 SHORT = "--scenes 1000 --perception.steps 30 --structure.relax_steps 10 --structure.joint_steps 10"
@@ -46,12 +46,11 @@ def demo(source: str) -> dict[str, Any]:
         # A folder that is added in this way does not have its own .pth files read, so the checkout stays out.
         (next(folder.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
         run([python, "-c", f"import sys, lcm; assert lcm.__file__.startswith({scratch!r}), lcm.__file__"])
-        began = time.monotonic()
-        run([folder / "env/bin/lcm", "demo", *SHORT.split()])
+        spent = seconds(partial(run, [folder / "env/bin/lcm", "demo", *SHORT.split()]))
         return {
             "files": sorted(path.name for path in (folder / "runs/demo").iterdir()),
             "status": json.loads((folder / "runs/demo/run.json").read_text())["status"],
-            "seconds": round(time.monotonic() - began),
+            "seconds": round(spent),
         }
 
 

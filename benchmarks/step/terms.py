@@ -1,6 +1,6 @@
 """The Jacobian, MC and DAG terms, forward and backward, beside `vmap(jacrev)` with `eigvals`."""
 
-import time
+import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import median
@@ -80,9 +80,4 @@ def compare(objects: int, attributes: int) -> dict[str, float]:
 
 
 def _milliseconds(action: Callable[[], None], times: int) -> float:
-    spans = []
-    for _ in range(times):
-        began = time.perf_counter()
-        action()
-        spans.append(1000 * (time.perf_counter() - began))
-    return median(spans)
+    return 1000 * median(timeit.repeat(action, number=1, repeat=times))

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from lcm.inference import Inference
+from lcm.inference import Inference, squared_errors
 from lcm.metrics.attributes import Sample
 from lcm.metrics.masks import best_overlap, fg_ari, match_objects, overlaps, resize_masks
 from lcm.metrics.relations import Relations
@@ -101,11 +101,6 @@ def measure(
             [truth.get("scene") or {} for truth in known.values()],
         ),
     )
-
-
-def squared_errors(reconstruction: Tensor, images: Tensor) -> Tensor:
-    """[S]: each scene's mean squared error, with colours in [0, 1]."""
-    return (reconstruction.float() - images.to(reconstruction.device) / 255).square().mean((1, 2, 3))
 
 
 def _squared_error(reconstruction: Tensor | None, images: Tensor | None) -> Mean:

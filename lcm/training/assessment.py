@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 
+from lcm.inference import squared_errors
 from lcm.model import Model
 from lcm.scenes import Part, Source
 from lcm.structure.jacobian import cyclicity
@@ -48,7 +49,7 @@ def assess(model: Model, source: Source, part: Part, team: Team) -> dict[str, fl
         "scenes": team.sum(torch.tensor(len(scenes))),
     }
     if model.vision is not None and scenes.images is not None and inference.reconstruction is not None:
-        errors = (inference.reconstruction - scenes.images / 255).square().mean((1, 2, 3))
+        errors = squared_errors(inference.reconstruction, scenes.images)
         scores["mse"] = mean(team, errors.sum(), len(errors))
         few = first_scenes(scenes, team, RECOMPOSED_OBJECTS)
         assert few.images is not None

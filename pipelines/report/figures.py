@@ -13,6 +13,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from pipelines.text import printable
+
 INK, MUTED, RULE, WRONG = "#1f2733", "#687385", "#d9dee6", "#d1382f"
 PALETTE = ("#3b75c4", "#e8913a", "#3a9e6f", "#9467bd", "#d4629c", "#27a5b8", "#b59a1d", "#8c6450", "#7d8ba1", "#83b838")
 SCOPE_COLOURS = {"object": "#3b75c4", "scene": "#c9861a", "relation": "#2c9467"}
@@ -41,11 +43,6 @@ def style() -> Iterator[None]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
-
-
-def printable(text: str) -> str:
-    """The text with control characters spelt out, since XML cannot hold them."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def short(text: str, length: int = 20) -> str:

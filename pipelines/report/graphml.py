@@ -5,7 +5,7 @@ import io
 import networkx as nx
 
 from lcm.graph import Graph
-from pipelines.report.figures import printable
+from pipelines.text import printable
 
 
 def to_graphml(graph: Graph) -> bytes:

@@ -44,7 +44,7 @@ class Verdicts:
 def write_report(run: str) -> str:
     """Write the run's `report.html`, and return its URL."""
     folder = RunFolder(run)
-    graph = Graph.model_validate_json(storage.read(folder.path("graph.json")))
+    graph = folder.graph()
     exhibits = Exhibits.model_validate_json(storage.read_optional(folder.path(EXHIBITS)) or "{}")
     metrics = json.loads(storage.read(folder.path("metrics.json")))
     rows, true, verdicts = folder.curves(), exhibits.true_graph, _verdicts(graph, exhibits)

@@ -6,7 +6,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lcm.metrics.tally import squared_errors
+from lcm.inference import squared_errors
 from lcm.model import Model
 from lcm.scenes import Scenes, Source
 from pipelines.applying import batch_size

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from lcm.errors import InputError
+from lcm.graph import Graph
 from lcm.schema import Supervision
 from pipelines import storage
 from pipelines.config_files import apply_file
@@ -20,6 +21,7 @@ from pipelines.settings import Settings, differences, to_yaml
 from pipelines.shards.listing import Shard, fingerprint
 
 if TYPE_CHECKING:
+    from lcm.model import Model
     from pipelines.data.prepared import Prepared
 
 DATA_FOLDER = "data"
@@ -76,6 +78,17 @@ class RunFolder:
 
     def settings(self) -> Settings:
         return apply_file(Settings(), self.path("config.yaml"))
+
+    def model(self) -> "Model":
+        from lcm.model import Model  # It imports torch.
+
+        return Model.from_bytes(storage.read(self.path("model.safetensors")))
+
+    def graph(self) -> Graph:
+        return Graph.model_validate_json(storage.read(self.path("graph.json")))
+
+    def write_graph(self, graph: Graph) -> None:
+        storage.write(self.path("graph.json"), graph.model_dump_json(indent=1).encode())
 
     def curves(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in (storage.read_optional(self.path("metrics.jsonl")) or b"").splitlines()]

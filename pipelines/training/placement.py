@@ -58,7 +58,7 @@ def plan_machine(run: RunSettings, node: Node, real_cores: int) -> Plan:
     """On an embedded Ray, a worker holds one logical CPU, and its threads are its share of the real cores."""
     gpus = _gpus_per_worker(run, [node])
     workers = run.workers or (node.gpus if gpus else 1)
-    _require(workers, _room([Node(node.cpus - 1, node.gpus)], 1, gpus), gpus, "this machine")
+    _require(workers, places([Node(node.cpus - 1, node.gpus)], 1, gpus), gpus, "this machine")
     asked = os.environ.get("OMP_NUM_THREADS", "")
     share = max(1, min(real_cores // workers, int(asked) if asked.isdecimal() else real_cores))
     return Plan(workers, workers, 1, gpus, run.threads or share)
@@ -67,12 +67,12 @@ def plan_machine(run: RunSettings, node: Node, real_cores: int) -> Plan:
 def plan_cluster(run: RunSettings, up: Sequence[Node], possible: Sequence[Node]) -> Plan:
     """Workers get as many CPUs as the nodes that are up can give them all, or else the nodes that can be started."""
     gpus = _gpus_per_worker(run, possible)
-    workers = run.workers or max(1, gpus * _room(up, 1, 1))
-    _require(workers, _room(possible, 1, gpus), gpus, "this cluster")
+    workers = run.workers or max(1, gpus * places(up, 1, 1))
+    _require(workers, places(possible, 1, gpus), gpus, "this cluster")
     pools = [up, possible] if gpus else [up, [node for node in possible if not node.gpus], possible]
-    pool = next(pool for pool in pools if _room(pool, 1, gpus) >= workers)
+    pool = next(pool for pool in pools if places(pool, 1, gpus) >= workers)
     most = run.threads or (_CPUS_PER_GPU if gpus else _MOST_CPUS)
-    cpus = max(cpus for cpus in range(1, most + 1) if _room(pool, cpus, gpus) >= workers)
+    cpus = max(cpus for cpus in range(1, most + 1) if places(pool, cpus, gpus) >= workers)
     return Plan(workers, min(run.min_workers, workers), cpus, gpus, run.threads or cpus)
 
 
@@ -107,12 +107,13 @@ def _node(resources: dict[str, float], count: int = 1) -> Node:
     return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), count)
 
 
-def _room(pool: Sequence[Node], cpus: int, gpus: int) -> int:
+def places(pool: Sequence[Node], cpus: int, gpus: int) -> int:
+    """How many workers of this size the nodes hold."""
     return sum(node.count * min(node.cpus // cpus, node.gpus if gpus else node.cpus) for node in pool)
 
 
 def _gpus_per_worker(run: RunSettings, pool: Sequence[Node]) -> int:
-    available = _room(pool, 1, 1) > 0
+    available = places(pool, 1, 1) > 0
     if run.device == "gpu" and not available:
         raise InputError("run.device = gpu, but Ray has no GPU and can start none")
     return int(available and run.device != "cpu")

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from pipelines import storage
 from pipelines.settings import Settings
 from pipelines.training.folder import RunFolder, RunRecord, digest
 from pipelines.training.job import Job
@@ -42,9 +41,7 @@ def train(
         return folder.record()
     if results:
         watch(Status("score"))
-        from lcm.model import Model
         from pipelines.report.results import write_results
 
-        model = Model.from_bytes(storage.read(folder.path("model.safetensors")))
-        write_results(folder.url, model, data.shards, settings.data)
+        write_results(folder.url, folder.model(), data.shards, settings.data)
     return folder.finish(record.owner)

@@ -92,7 +92,7 @@ def _run(job: Job, trainer: Trainer, team: Team, resumed: int) -> Generator[Prog
         journal.close()
     storage.write(folder.path("model.safetensors"), trainer.model.to_bytes())
     if job.until != "perceive":
-        storage.write(folder.path("graph.json"), trainer.model.graph.model_dump_json(indent=1).encode())
+        folder.write_graph(trainer.model.graph)
     folder.update(owner, reached=job.until or "end", steps=journal.step, seconds=journal.seconds, validation=validation)
 
 
