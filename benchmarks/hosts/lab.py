@@ -20,8 +20,10 @@ from typing import Any
 
 import psutil
 
+from cluster.session import answers
 from lcm.metrics.graphs import compare_graphs
 from pipelines import storage
+from pipelines.training.folder import RunFolder
 
 ROOT = Path(__file__).parents[2]
 BUCKET = "s3://lab"
@@ -38,8 +40,6 @@ while true; do sleep 3600 & wait; done
 _SITE = f"""
 import wrapt
 
-from pipelines.training.folder import RunFolder
-from cluster.session import answers
 @wrapt.when_imported("ray._private.services")
 def stay_in_the_lab(services):
     ask = services.node_ip_address_from_perspective

@@ -28,3 +28,11 @@ def test_the_distribution_function_is_the_integral_of_the_density(heights):
 def test_quantiles_invert(heights):
     x = torch.linspace(-40, 40, 1001, dtype=torch.float64)
     torch.testing.assert_close(noise.inverse_quantile(noise.quantile(x, heights), heights), x)
+
+
+@pytest.mark.parametrize("gap", [0, 5])
+def test_a_valley_lies_between_two_modes_and_one_mode_has_none(gap):
+    x = noise.inverse_quantile(torch.linspace(0, 1, noise.BINS + 1).double(), torch.ones(noise.BINS + 1).double())
+    density = 0.3 * stats.norm(-0.2 * gap, 0.4).pdf(x) + 0.7 * stats.norm(0.2 * gap, 0.4).pdf(x)
+    cut, depth = noise.deepest_valley(noise.normalised(torch.from_numpy(density / stats.t(2).pdf(x)) + 1e-6)).tolist()
+    assert (cut == pytest.approx(0.3, abs=0.02) and depth > 1) if gap else depth < 0.01
