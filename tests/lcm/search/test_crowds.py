@@ -24,7 +24,7 @@ def crowd(seed, **predicates):
     world = MechanicalWorld(nodes, {"light": Node(Law(noise="uniform"))}, predicates, {"thing": 1.0}, (12, 12))
     scenes, schema, _ = draw(world, 200, seed)
     table = Table.of(fit_coding(scenes, schema), scenes, torch.float64, dither=True, folds=FOLDS)
-    return Court(table, Solo(), make_rules(schema, StructureSettings()), 0.002)
+    return Court(table, Solo(), make_rules(schema, StructureSettings()), 0.0)
 
 
 def without_relations(court):
