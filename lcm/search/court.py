@@ -61,7 +61,7 @@ class Court:
 
     @cached_property
     def ordinary(self) -> Tensor:
-        """[N]: near 1, and near 0 for objects with a value so far out that it would rule a least-squares screen."""
+        """[N]: near 1, and near 0 for objects with a value so far out that it would rule a least-squares fit."""
         numbers = [index for index, variable in enumerate(self.coding.variables) if not variable.discrete]
         return 1 / (1 + (self.table.filled[numbers] / 6).square().square().sum(0))
 
@@ -105,6 +105,10 @@ class Rows:
 
     def pick(self, per_object: Tensor) -> Tensor:
         return per_object if self.subject is None else per_object.index_select(0, self.subject)
+
+    def both(self, per_object: Tensor) -> Tensor:
+        """[rows]: the subject's value, times the parent's if there is one."""
+        return self.pick(per_object) if self.parent is None else self.pick(per_object) * per_object[self.parent]
 
     def per_object(self, values: Tensor) -> Tensor:
         """[N]: the sum of `values` over the rows of each subject."""

@@ -38,7 +38,7 @@ def fit_equation(
     variable = court.coding.variables[target]
     flat = values.new_zeros(court.table.folds, noise.BINS + 1)
     if variable.discrete:
-        weights = _softmax_regression(court, design, values, weight, len(variable.knots), start)
+        weights = _softmax_regression(court, rows, design, values, weight, len(variable.knots), start)
         mechanism = design.times(weights)
         equation = Equation(target, columns, weights, values.new_zeros(3), flat)
     else:
@@ -107,16 +107,18 @@ def _smoothers() -> tuple[Tensor, Tensor]:
 
 
 def _softmax_regression(
-    court: Court, design: Design, values: Tensor, weight: Tensor, levels: int, start: Equation | None
+    court: Court, rows: Rows, design: Design, values: Tensor, weight: Tensor, levels: int, start: Equation | None
 ) -> Tensor:
     """Damped Newton steps, level by level, on all rows; then one more step for each fold, which takes its rows out."""
     hits = (values == torch.arange(levels, device=values.device)[:, None]).to(values.dtype)
     weights = values.new_zeros(levels, len(design)) if start is None else start.weights.mean(0).T
     ridge, damping = 0.1, 0.5 if levels == 2 else 0.65
+    # Where a cause is far out the chances saturate, and their curvature would allow a step that throws the fit.
+    least = 1e-6 + 0.1 * (1 - rows.both(court.ordinary))
     for _ in range(2 if start else 7):
         chance = design.times(weights.T.expand(court.table.folds, -1, -1)).softmax(0)
         gradients = court.team.sum(design.moments((hits - chance) * weight).permute(2, 1, 0).double())
-        curvature = torch.stack([design.grams(each).sum(0) for each in (chance * (1 - chance) + 1e-6) * weight])
+        curvature = torch.stack([design.grams(each).sum(0) for each in (chance * (1 - chance) + least) * weight])
         curvature = court.team.sum(curvature.double()) + ridge * torch.eye(len(design)).to(gradients)
         steps = damping * torch.linalg.solve(curvature, gradients - ridge / court.table.folds * weights[..., None])
         step = steps.sum(2)

@@ -25,9 +25,7 @@ class Pool:
             [[owners[each or column.first] + width * column.of_parent for each in column[1:]] for column in columns]
         )
         self.variables = 2 * width
-        weight = rows.weight * rows.pick(court.ordinary)
-        if rows.parent is not None:
-            weight = weight * court.ordinary[rows.parent]
+        weight = rows.weight * rows.both(court.ordinary)
         if target is not None and not court.table.complete:
             weight = weight * rows.seen(target, columns)
         design = Design(rows, (Column(False, 0), *columns))
