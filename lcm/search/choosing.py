@@ -10,7 +10,7 @@ from torch import Tensor
 from lcm.search.court import Court, Gain, Rows
 from lcm.search.fitting import Fit, fit_equation
 from lcm.search.screening import Pool, Selection
-from lcm.structure.equation import Equation
+from lcm.structure.equation import Equation, causes_of
 from lcm.structure.table import Column, arranged
 
 SCREENED = 7
@@ -35,7 +35,7 @@ class Choice:
 class Chooser:
     """Remembers its answers: a search over orders asks nearly the same questions many times.
 
-    Where the rows count each subject several times over, what its `usual` equation already reads needs no more proof.
+    On a relation's rows, an attribute's `usual` equation says which causes interact, and which need no more proof.
     """
 
     def __init__(
@@ -73,7 +73,9 @@ class Chooser:
             _, causes = self._select(self._everything, target, allowed)
             square = self._columns(target)[1:2] if not self.court.coding.variables[target].discrete else []
             suspects = self._everything.select(square, 0.0, allowed, (), 2 * SUSPECTS)[1] if square else {}
-            interacting = frozenset([*causes][:INTERACTING] + [*suspects][:SUSPECTS])
+            products = tuple(column for column in self.usual.get(target, ()) if column.second)
+            known = allowed.intersection(causes_of(products, self.court.coding, False))
+            interacting = known.union([*causes][:INTERACTING], [*suspects][:SUSPECTS])
             self._shortlists[target, allowed] = (interacting.union(causes), interacting)
         return self._shortlists[target, allowed]
 

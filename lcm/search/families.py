@@ -41,7 +41,10 @@ class Families:
 
     def __init__(self, court: Court, state: State, order: Order, thorough: bool = False) -> None:
         self.court, self.state = court, state
-        self.related = [Chooser(court, Rows.related(court.table, each), thorough=thorough) for each in state.posterior]
+        self.related = [
+            Chooser(court, Rows.related(court.table, each), state.structure.roots, thorough=thorough)
+            for each in state.posterior
+        ]
         groups = {target: acting_on(state.structure, target) for target in order}
         choosers = {
             each: Chooser(court, unrelated(court, state.posterior, each), thorough=thorough)

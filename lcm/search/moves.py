@@ -21,6 +21,8 @@ MOST_RELATIONS = 8
 PATIENCE = 3
 """Seeds that may fail in a row before no more are tried."""
 ROUNDS = 6
+CLOSE = 0.1
+"""Nats per related pair within which a relation and its reverse get twice the rounds."""
 VALLEY = 0.5
 """Nats by which a density must dip between two peaks for them to count as modes."""
 
@@ -34,8 +36,8 @@ class Guess(NamedTuple):
 
 
 class Move:
-    def __init__(self, removed: Sequence[int], *added: Guess) -> None:
-        self.removed, self.added = removed, added
+    def __init__(self, removed: Sequence[int], *added: Guess, turning: bool = False) -> None:
+        self.removed, self.added, self.turning = removed, added, turning
 
 
 def grow(court: Court, order: Order, state: State) -> Iterator[State]:
@@ -95,7 +97,7 @@ def attempt(court: Court, order: Order, state: State, move: Move, hopeful: bool 
     if not move.added:
         return improve(court, structure, probability, 4, released=released)
     fresh, before = range(len(kept), len(relations)), -torch.inf
-    for round_ in range(ROUNDS):
+    for round_ in range(2 * ROUNDS if move.turning else ROUNDS):
         for index in fresh:
             released |= effects(structure.relations[index])
             structure = _rechosen(court, order, structure, index, probability[index])
@@ -106,7 +108,9 @@ def attempt(court: Court, order: Order, state: State, move: Move, hopeful: bool 
         structure, probability, released = found.structure, found.posterior, set()
         gain = found.over(state, court).nats
         rise, before = gain - before, gain
-        if rise < court.price(court.objects) / 2 or (gain + 2 * rise < 0 and not hopeful):
+        if move.turning and abs(gain) < CLOSE * court.total(probability[len(kept) :]):
+            probability = torch.stack([*probability[: len(kept)], *(_one_way(court, probability[i]) for i in fresh)])
+        elif rise < court.price(court.objects) / 2 or (gain + 2 * rise < 0 and not hopeful):
             break
     return found if is_sound(court, structure) else None
 
@@ -116,7 +120,7 @@ def reversal(court: Court, state: State, *indexes: int) -> Move:
         Guess(state.structure.relations[each].forest, court.table.pairs.turned(state.posterior[each]))
         for each in indexes
     )
-    return Move(indexes, *turned)
+    return Move(indexes, *turned, turning=True)
 
 
 def better(court: Court, order: Order, state: State, move: Move | None) -> State:
@@ -149,6 +153,12 @@ def _rechosen(court: Court, order: Order, structure: Structure, index: int, prob
     )
     relation = replace(relation, equations=equations)
     return replace(structure, relations=(*structure.relations[:index], relation, *structure.relations[index + 1 :]))
+
+
+def _one_way(court: Court, probability: Tensor) -> Tensor:
+    """[P]: each pair moved towards its likelier direction. EM alone can rest for long on a mixture of both."""
+    back = court.table.pairs.turned(probability)
+    return ((probability + back) * probability**3 / (probability**3 + back**3 + 1e-12)).clamp_max(1)
 
 
 def _as_normal(equation: Equation) -> Equation:

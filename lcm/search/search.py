@@ -9,7 +9,7 @@ from lcm.search.moves import Move, better, grow, revise
 from lcm.search.ordering import best_order, directions
 from lcm.search.placebo import bar_proxies
 from lcm.search.state import State, improve, is_sound
-from lcm.search.verdicts import Verdict, judge
+from lcm.search.verdicts import Judgement, Verdict, judge
 from lcm.structure.prior import Structure
 
 ROUNDS = 3
@@ -59,20 +59,28 @@ def search(
                 court, first.structure, first.posterior, 4 if first.structure.relations else 1, released=order
             )
             changed = whole is not part
-        else:
+        elif phase == "order":
             families = Families(court, first, order)
             order = best_order(families, order)
-            last = families
-            if phase == "judge":
-                last = Families(court, first, order, thorough=True)
-                bar_proxies(last, order)
-            state = _adopt(court, first, last.structure(order))
+            state = _adopt(court, first, families.structure(order))
             changed = _edges(court, state) != _edges(court, first)
-            if phase == "judge":
-                state, verdicts = judge(court, order, state, last, directions(families, order))
+        else:
+            order, (state, verdicts, turned) = _judged(court, first, order)
+            if turned:  # Only the whole sample may show that a weak relation is backwards.
+                order, (state, verdicts, _) = _judged(court, turned, order)
+            changed = False
         unsettled = (frozenset(PLAN) if changed else position.unsettled) - {phase}
         position = Position(order, state.structure, position.phase + 1, unsettled, verdicts)
         yield position, court, state
+
+
+def _judged(court: Court, state: State, order: Order) -> tuple[Order, Judgement]:
+    families = Families(court, state, order)
+    order = best_order(families, order)
+    thorough = Families(court, state, order, thorough=True)
+    bar_proxies(thorough, order)
+    state = _adopt(court, state, thorough.structure(order))
+    return order, judge(court, order, state, thorough, directions(families, order))
 
 
 def _adopt(court: Court, state: State, structure: Structure) -> State:

@@ -1,9 +1,10 @@
 """The search's last word: the evidence for each edge, and whether its direction is decided."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from lcm.graph import Evidence
-from lcm.search.court import Court, Gain
+from lcm.search.court import Court
 from lcm.search.families import Families, Order
 from lcm.search.moves import attempt, reversal
 from lcm.search.ordering import Direction
@@ -24,12 +25,18 @@ class Verdict:
     required: bool = False
 
 
+class Judgement(NamedTuple):
+    state: State  # less any failed edge
+    verdicts: tuple[Verdict, ...]
+    turned: State | None  # a clearly better state, with one relation the other way round
+
+
 def judge(
     court: Court, order: Order, state: State, families: Families, turns: dict[tuple[int, int], Direction]
-) -> tuple[State, tuple[Verdict, ...]]:
-    """`state` holds the equations that thorough `families` chose under `order`. Returns it less any failed edge."""
+) -> Judgement:
+    """`state` holds the equations that thorough `families` chose under `order`."""
     state, evidence = _test_relations(court, state, families)
-    verdicts = []
+    verdicts, turned = [], None
     for target in order:
         family, choices = families.under(order, target), families.choices(order, target)
         causes = {
@@ -46,21 +53,24 @@ def judge(
             )
             verdicts.append(Verdict(cause, target, None, found, turn.decided, cause in court.rules.required[target]))
     for index, edges in enumerate(evidence):
-        lead = _lead(court, order, state, index)
+        reverse = _reverse(court, order, state, index)
+        lead = court.gain(state.log_likelihood - reverse.log_likelihood) if reverse else None
+        if reverse and reverse.over(state, court).exceeds(court.price(court.objects)):
+            turned = reverse
         decided = lead is None or lead.nats > court.threshold + 3 * lead.error
         for (cause, effect), found in edges.items():
             found = found.model_copy(update={"direction": lead.nats if lead else None})
             verdicts.append(Verdict(cause, effect, index, found, decided))
-    return state, tuple(verdicts)
+    return Judgement(state, tuple(verdicts), turned)
 
 
-def _lead(court: Court, order: Order, state: State, index: int) -> Gain | None:
-    """A relation's gain over its reverse. None if the reverse has no edge, or turns back by itself."""
+def _reverse(court: Court, order: Order, state: State, index: int) -> State | None:
+    """The state with a relation turned round. None if it then has no edge, or turns back by itself."""
     move = reversal(court, state, index)
     turned = attempt(court, order, state, move)
     if turned is None or court.total(turned.posterior[-1] * (move.added[0].posterior - state.posterior[index])) < 0:
         return None
-    return court.gain(state.log_likelihood - turned.log_likelihood)
+    return turned
 
 
 def _test_relations(
