@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lcm.graph import Evidence
-from lcm.search.court import Court
+from lcm.search.court import Court, Gain
 from lcm.search.families import Families, Order
 from lcm.search.moves import attempt, reversal
 from lcm.search.ordering import Direction
@@ -53,8 +53,8 @@ def judge(
             )
             verdicts.append(Verdict(cause, target, None, found, turn.decided, cause in court.rules.required[target]))
     for index, edges in enumerate(evidence):
-        reverse = _reverse(court, order, state, index)
-        lead = court.gain(state.log_likelihood - reverse.log_likelihood) if reverse else None
+        reverse = attempt(court, order, state, reversal(court, state, index))
+        lead = _lead(court, state, index, reverse)
         if reverse and reverse.over(state, court).exceeds(court.price(court.objects)):
             turned = reverse
         decided = lead is None or lead.nats > court.threshold + 3 * lead.error
@@ -64,13 +64,12 @@ def judge(
     return Judgement(state, tuple(verdicts), turned)
 
 
-def _reverse(court: Court, order: Order, state: State, index: int) -> State | None:
-    """The state with a relation turned round. None if it then has no edge, or turns back by itself."""
-    move = reversal(court, state, index)
-    turned = attempt(court, order, state, move)
-    if turned is None or court.total(turned.posterior[-1] * (move.added[0].posterior - state.posterior[index])) < 0:
+def _lead(court: Court, state: State, index: int, reverse: State | None) -> Gain | None:
+    """A relation's gain over its `reverse`. None if that has no edge, or has turned back by itself."""
+    forwards = state.posterior[index]
+    if reverse is None or court.total(reverse.posterior[-1] * (court.table.pairs.turned(forwards) - forwards)) < 0:
         return None
-    return turned
+    return court.gain(state.log_likelihood - reverse.log_likelihood)
 
 
 def _test_relations(
