@@ -3,6 +3,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.drawing import draw
+from lcm.search.choosing import Chooser
 from lcm.search.court import FOLDS, Court, Rows
 from lcm.search.fitting import fit_equation
 from lcm.search.rules import make_rules
@@ -30,3 +31,18 @@ def test_a_word_is_fitted_well_although_its_cause_has_a_wild_value(level):
     for _ in range(4):
         fit = fit_equation(court, Rows(table, torch.ones(len(table))), 1, columns, start=fit and fit.equation)
         assert fit.log_prob[tame].mean() > best[range(len(levels)), levels].mean() - 0.04
+
+
+def test_a_relation_tries_the_products_of_the_usual_equation_even_if_the_screen_misses_them():
+    """Five stronger causes crowd the two factors out of the screen."""
+    strong = tuple(Term(name, "valley") for name in "abcde")
+    nodes = {name: Node(Law(noise="uniform")) for name in "abcdeuv"}
+    nodes["z"] = Node(Law((*strong, Term("u", weight=0.3, times="v")), spread=0.1))
+    scenes, schema, _ = draw(MechanicalWorld(nodes, {}, {}, {"row": 1.0}, (2, 2)), 500, 0)
+    coding = fit_coding(scenes, schema)
+    table = Table.of(coding, scenes, torch.float32, folds=FOLDS)
+    court = Court(table, Solo(), make_rules(schema, StructureSettings()), 0.002)
+    rows, factors = Rows.related(table, table.pairs.distinct.float()), {5, 6}
+    usual = fit_equation(court, rows, 7, (Column(False, 0), Column(False, coding.span(5)[0], coding.span(6)[0])))
+    found = [Chooser(court, rows, known).choose(7, frozenset(range(7))).causes for known in ([], [usual.equation])]
+    assert [factors <= causes for causes in found] == [False, True]
