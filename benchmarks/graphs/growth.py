@@ -26,5 +26,5 @@ def train_and_infer(scenes: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     confine()
-    for count in (2_500, 10_000, 20_000):
+    for count in (2_500, 10_000):
         Record("graphs-growth").measure(str(count), partial(train_and_infer, count))

@@ -7,7 +7,6 @@ import shutil
 import sys
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import lcm as library
@@ -28,21 +27,16 @@ SUITES: dict[str, list[tuple[str, int, int, int]]] = {  # world, its seed, scene
     "workers": [("random", seed, SCENES, 2) for seed in SEEDS[:2]],
     "null": [("null", seed, SCENES, 1) for seed in SEEDS[:6]],
     "other": [
-        ("tabletop", 0, SCENES, 1),
-        *(("two-parents", seed, SCENES, 1) for seed in range(2)),
+        ("two-parents", 0, SCENES, 1),
         ("messy", SEEDS[0], SCENES, 1),
+        ("tabletop", 0, SCENES, 1),
     ],
     "wide": [(*WIDE, 1)],
 }
 
 
-def shards(name: str, seed: int, scenes: int) -> Path:
-    """There is only one `two-parents` world, so there the seed draws the scenes."""
-    return data_set(name, seed, scenes, seed=seed if name == "two-parents" else 0)
-
-
 def trial(name: str, seed: int, scenes: int, workers: int) -> dict[str, Any]:
-    data, out = shards(name, seed, scenes), WORK / f"run-{name}-{seed}-{scenes}-{workers}"
+    data, out = data_set(name, seed, scenes), WORK / f"run-{name}-{seed}-{scenes}-{workers}"
     shutil.rmtree(out, ignore_errors=True)
     train = partial(lcm, "train", "--data", data, "--out", out, "--workers", workers)
     figures: dict[str, Any] = {"train_seconds": seconds(train)}
@@ -75,6 +69,6 @@ if __name__ == "__main__":
     cases = [(suite, case) for suite, _, count in chosen for case in SUITES[suite][: int(count) if count else None]]
     with connect("local"):  # One Ray writes all the data.
         for _, case in cases:
-            shards(*case[:3])
+            data_set(*case[:3])
     for suite, case in cases:
         Record(f"graphs-{suite}").measure("/".join(map(str, case)), partial(trial, *case))

@@ -43,6 +43,7 @@ class Chooser:
     ) -> None:
         self.court, self.rows, self.normal, self.thorough = court, rows, normal, thorough
         self.usual = {equation.target: equation.columns for equation in usual}
+        self.level = {equation.target for equation in usual if normal and not equation.tilted}
         self.count = court.total(rows.weight)
         self.price = court.price(self.count)
         self.width = len(court.coding.variables)
@@ -120,7 +121,9 @@ class Chooser:
     def _fit(self, target: int, columns: list[Column]) -> Fit:
         key = (target, arranged([Column(False, 0), *columns]))
         if key not in self._fits:
-            self._fits[key] = fit_equation(self.court, self.rows, *key, normal=self.normal)
+            self._fits[key] = fit_equation(
+                self.court, self.rows, *key, normal=self.normal, tilted=target not in self.level
+            )
         return self._fits[key]
 
     def _columns(self, cause: int, smoothest: int | None = None) -> list[Column]:

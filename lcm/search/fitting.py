@@ -30,8 +30,12 @@ def fit_equation(
     *,
     start: Equation | None = None,
     normal: bool = False,
+    tilted: bool = True,
 ) -> Fit:
-    """`start` is an earlier fit of the same columns. With `normal`, the noise keeps to one narrow mode."""
+    """`start` is an earlier fit of the same columns.
+
+    With `normal`, the noise keeps to one narrow mode. Unless `tilted`, it keeps to one scale.
+    """
     seen = None if court.table.complete else rows.seen(target, columns)
     weight = rows.weight if seen is None else rows.weight * seen
     design, values = Design(rows, columns), rows.pick(court.table.targets[target])
@@ -43,6 +47,7 @@ def fit_equation(
         equation = Equation(target, columns, weights, values.new_zeros(3), flat)
     else:
         weights, mechanism, spread = _regression(court, design, values, weight, variable.resolution)
+        spread[1] *= tilted
         equation = Equation(target, columns, weights, spread, flat)
         standard = (values - mechanism[0]) / equation.scale(mechanism)
         equation = replace(equation, log_heights=_histogram(court, rows, standard, weight, normal).log())

@@ -104,7 +104,7 @@ def attempt(court: Court, order: Order, state: State, move: Move, hopeful: bool 
             if not inherited(court, structure.relations[index]):
                 return None
         # Noise of any shape would let a young relation keep the unrelated pairs that it began with.
-        found = improve(court, structure, probability, 4, only=fresh, released=released, normal=round_ == 0)
+        found = improve(court, structure, probability, 4, only=fresh, released=released, normal=round_ == 0, young=True)
         structure, probability, released = found.structure, found.posterior, set()
         gain = found.over(state, court).nats
         rise, before = gain - before, gain

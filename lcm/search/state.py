@@ -42,10 +42,12 @@ def improve(
     only: Collection[int] | None = None,
     released: Collection[int] = (),
     normal: bool = False,
+    young: bool = False,
 ) -> State:
     """EM from the posterior `probability` [R, P], with the columns held fixed.
 
     It refits the relations in `only`, or all, and the usual equations of their effects and of the `released` ones.
+    A `young` relation's noise is tilted only if the usual noise is: a tilt lets it settle halfway to its reverse.
     """
     active = range(len(structure.relations)) if only is None else only
     targets = {*released, *(equation.target for index in active for equation in structure.relations[index].equations)}
@@ -54,7 +56,15 @@ def improve(
         for index in active:
             rows = Rows.related(court.table, probability[index])
             equations = [
-                fit_equation(court, rows, each.target, each.columns, start=each, normal=normal).equation
+                fit_equation(
+                    court,
+                    rows,
+                    each.target,
+                    each.columns,
+                    start=each,
+                    normal=normal,
+                    tilted=not young or structure.root(each.target).tilted,
+                ).equation
                 for each in relations[index].equations
             ]
             relations[index] = replace(relations[index], equations=tuple(equations))

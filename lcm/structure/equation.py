@@ -32,6 +32,10 @@ class Equation:
     def discrete(self) -> bool:
         return self.weights.shape[2] > 1
 
+    @property
+    def tilted(self) -> bool:
+        return bool(self.spread[1])
+
     @cached_property
     def own(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if not column.of_parent)
