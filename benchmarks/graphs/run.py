@@ -29,7 +29,6 @@ SUITES: dict[str, list[tuple[str, int, int, int]]] = {  # world, its seed, scene
     "other": [
         ("two-parents", 0, SCENES, 1),
         ("messy", SEEDS[0], SCENES, 1),
-        ("tabletop", 0, SCENES, 1),
     ],
     "wide": [(*WIDE, 1)],
 }

@@ -17,6 +17,7 @@ from lcm.structure.generation import Links, exogenous
 from lcm.structure.model import StructuralModel
 from lcm.team import Solo
 from lcm.training.shaping import relaxed_model
+from lcm.training.threads import threads
 
 SCENES = 32
 
@@ -70,7 +71,8 @@ def compare(objects: int, attributes: int) -> dict[str, float]:
 
     with torch.no_grad():
         gap = (model.jacobian(scenes, model.explain(scenes).triples) - by_autograd(model, scenes)).abs().max()
-    mine, theirs = _milliseconds(ours, 30), _milliseconds(peer, 3)
+    with threads(1):  # As in the stage `relax`. On several, MKL fails in the backward pass of `eigvals`.
+        mine, theirs = _milliseconds(ours, 30), _milliseconds(peer, 3)
     return {
         "milliseconds": round(mine, 2),
         "autograd_milliseconds": round(theirs),
