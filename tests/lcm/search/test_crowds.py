@@ -70,3 +70,11 @@ def test_counting_a_subject_once_for_each_fellow_gives_it_no_new_cause():
     roots = without_relations(court).roots
     chooser = Chooser(court, Rows.related(court.table, court.table.pairs.distinct.double()), roots, normal=True)
     assert [chooser.choose(target, court.rules.allowed[target]).causes for target in (3, 4, 5)] == [frozenset()] * 3
+
+
+def test_a_worker_without_related_pairs_adds_nothing():
+    table = crowd(0).table
+    rows = Rows.related(table, torch.zeros(len(table.pairs), dtype=torch.float64))
+    design = Design(rows, (Column(False, 0), Column(True, 2)))
+    assert torch.equal(design.grams(rows.weight), torch.zeros(FOLDS, 2, 2))
+    assert design.per_subject(rows.weight).shape == (2, 0)
