@@ -8,7 +8,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
@@ -88,6 +88,9 @@ def _join(address: str, verbose: bool) -> Iterator[None]:
 def _embed(verbose: bool) -> Iterator[None]:
     confine()
     os.environ.setdefault("RAY_worker_niceness", "0")  # By default, any other program would starve the workers.
+    # Nothing collects an embedded Ray's metrics, and each moment that they take stalls all the threads of a step.
+    os.environ.setdefault("RAY_enable_metrics_collection", "0")
+    os.environ.setdefault("REPORTER_UPDATE_INTERVAL_MS", "60000")
     import ray
     from ray._private import node, ray_constants
 
@@ -100,6 +103,7 @@ def _embed(verbose: bool) -> Iterator[None]:
         with (
             patch.object(node.Node, "start_api_server"),
             patch.object(node.Node, "start_monitor"),
+            nullcontext() if verbose else patch.object(node.Node, "start_log_monitor"),
         ):
             ray.init(
                 "local",

@@ -36,7 +36,7 @@ from pipelines.resources import embedded
 from pipelines.training.backend import Register, Rendezvous
 from pipelines.training.folder import RunFolder
 from pipelines.training.job import Job
-from pipelines.training.noticeboard import Noticeboard, Poster
+from pipelines.training.noticeboard import POST_SECONDS, Noticeboard, Poster
 from pipelines.training.placement import Plan
 from pipelines.training.status import Status, Watch, unwatched
 from pipelines.training.worker import fit
@@ -45,8 +45,6 @@ if TYPE_CHECKING:
     from pipelines.data.prepared import Prepared
 
 Body = Callable[[Job, Source, Team, torch.device, Watch], Any]
-
-_POLL_SECONDS = 0.25
 
 
 class WorkersLost(Exception):
@@ -153,7 +151,7 @@ def _in_background(call: Callable[[], Any]) -> Future[Result]:
 def _relay(result: Future[Result], board: ActorHandle, watch: Watch, wait_minutes: float) -> None:
     began, started, ended = time.monotonic(), False, False
     while not ended:
-        ended = bool(wait([result], _POLL_SECONDS).done)
+        ended = bool(wait([result], POST_SECONDS).done)
         notices: list[Status] = ray.get(board.take.remote())
         for notice in notices:
             watch(notice)

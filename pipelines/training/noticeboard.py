@@ -7,7 +7,7 @@ from ray.actor import ActorHandle
 
 from pipelines.training.status import Status
 
-_POST_SECONDS = 0.2
+POST_SECONDS = 1.0
 
 
 @ray.remote(num_cpus=0)
@@ -32,7 +32,7 @@ class Noticeboard:
 
 
 class Poster:
-    """Posts the first and last status of each task, and a few a second in between, without waiting."""
+    """Posts the first and last status of each task, and one a second in between, without waiting."""
 
     def __init__(self, board: ActorHandle) -> None:
         self._board = board
@@ -41,6 +41,6 @@ class Poster:
 
     def __call__(self, status: Status) -> None:
         now = time.monotonic()
-        if status.task != self._task or status.done == status.total > 0 or now - self._posted_at >= _POST_SECONDS:
+        if status.task != self._task or status.done == status.total > 0 or now - self._posted_at >= POST_SECONDS:
             self._board.post.remote(status)
             self._task, self._posted_at = status.task, now
