@@ -24,7 +24,7 @@ class Group:
 
 
 class Descent:
-    """Adam with a linear warm-up and cosine decay over `steps`. Losses must be built on `Team.sum`."""
+    """Adam with a linear warm-up and cosine decay over `steps`. Gradients are summed over the workers."""
 
     def __init__(self, groups: Sequence[Group], steps: int, team: Team, state: dict[int, dict[str, Tensor]]) -> None:
         self.groups, self.steps, self.team = groups, steps, team
@@ -37,11 +37,12 @@ class Descent:
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         if self.team.size > 1:
             total = self.team.sum(torch.cat([gradient.flatten() for gradient in gradients]))
-            gradients = total.split([gradient.numel() for gradient in gradients])
+            parts = total.split([gradient.numel() for gradient in gradients])
+            gradients = tuple(part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True))
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             # The fused step reads memory in order, so a gradient must be laid out as its parameter is.
-            alike = gradient.shape == parameter.shape and gradient.stride() == parameter.stride()
-            parameter.grad = gradient if alike else torch.empty_like(parameter).copy_(gradient.view(parameter.shape))
+            alike = gradient.stride() == parameter.stride()
+            parameter.grad = gradient if alike else torch.empty_like(parameter).copy_(gradient)
         warm = min(1.0, (index + 1) / max(WARM_UP * self.steps, 1))
         decay = LAST_RATE + (1 - LAST_RATE) * (1 + math.cos(math.pi * index / self.steps)) / 2
         for group, options in zip(self.groups, self.optimiser.param_groups, strict=True):

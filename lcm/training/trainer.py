@@ -131,10 +131,12 @@ class Trainer:
             return
         settings = self.recipe.perception
         groups = [Group(list(vision.parameters()), settings.learning_rate, clipped=True)]
-        batches = self._stream(settings.batch_size)
-        yield from self._descend(
-            groups, settings.steps, batches, lambda batch: vision.teach(batch, self.state.stage_step, self.team).terms
-        )
+
+        def shares(batch: Scenes) -> dict[str, Tensor]:
+            terms = vision.teach(batch, self.state.stage_step, Solo()).terms
+            return {name: term * (len(batch) / settings.batch_size) for name, term in terms.items()}
+
+        yield from self._descend(groups, settings.steps, self._stream(settings.batch_size), shares, apart=True)
         self._pixel_threads = torch.get_num_threads()
         vision.calibrate(self.team)
 
@@ -214,8 +216,9 @@ class Trainer:
             vision.calibrate(self.team)
 
     def _descend(
-        self, groups: list[Group], steps: int, batches: Iterator[Scenes], terms_of: Terms
+        self, groups: list[Group], steps: int, batches: Iterator[Scenes], terms_of: Terms, apart: bool = False
     ) -> Iterator[Progress]:
+        """With `apart`, the terms are this worker's shares, so that workers meet only once in a step."""
         state, recipe, stage = self.state, self.recipe, STAGES[self.state.stage]
         descent = Descent(groups, steps, self.team, state.optimiser)
         throttle = Throttle(torch.get_num_threads() if self.model.device.type == "cpu" else 1)
@@ -232,7 +235,8 @@ class Trainer:
                 state.multipliers = state.multipliers.updated(terms["h"].item(), recipe.lagrangian)
             logged = {}
             if state.stage_step % LOG_EVERY == 0 or state.stage_step in (1, steps):
-                logged = {name: term.item() for name, term in ({"loss": loss} | terms).items()}
+                values = torch.stack([loss, *terms.values()]).detach()
+                logged = dict(zip(("loss", *terms), (self.team.sum(values) if apart else values).tolist(), strict=True))
                 logged |= vars(state.multipliers) if "h" in terms else {}
                 if not math.isfinite(logged["loss"]):
                     raise Diverged(f"the loss is not finite at step {state.stage_step} of stage {stage}")
