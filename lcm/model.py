@@ -57,13 +57,14 @@ class Model(nn.Module):
         return self.structural
 
     @torch.no_grad()
-    def infer(self, scenes: Scenes) -> Inference:
+    def infer(self, scenes: Scenes, *, reconstruct: bool = True) -> Inference:
         """Objects and relations. A model trained on pixels reads the images; without them, attributes as in `found`."""
         if self.vision is None or scenes.images is None:
             return self.g_z.explain(scenes)
         reading = self.perceive(scenes)
         rendering = self.vision.render(reading)
-        return replace(self.g_z.explain(reading.objects), masks=rendering.masks, reconstruction=rendering.image)
+        image = rendering.image if reconstruct else None
+        return replace(self.g_z.explain(reading.objects), masks=rendering.masks, reconstruction=image)
 
     @torch.no_grad()
     def perceive(self, scenes: Scenes) -> Reading:

@@ -20,7 +20,7 @@ def batch_size(schema: Schema) -> int:
     """Scenes per call of a model, such that its images, or its pairs of objects, take little memory."""
     if schema.image_size is not None:
         height, width = schema.image_size
-        return max(1, 2**19 // (height * width))
+        return max(1, 2**21 // (height * width))
     return max(16, min(2048, 2**16 // max(1, schema.max_objects) ** 2))
 
 

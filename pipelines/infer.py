@@ -70,7 +70,10 @@ def _claim(out: str, record: dict[str, object]) -> None:
 def _write_piece(folder: str, models: list[Model], name: str, batches: Iterator[Batch]) -> int:
     (model,) = models
     device, predicates = model.device, model.graph.predicates
-    tables = (scene_table(batch, model.infer(batch.scenes.to(device)), model.found, predicates) for batch in batches)
+    tables = (
+        scene_table(batch, model.infer(batch.scenes.to(device), reconstruct=False), model.found, predicates)
+        for batch in batches
+    )
     if (first := next(tables, None)) is None:
         return 0
     sink, scenes = pa.BufferOutputStream(), 0

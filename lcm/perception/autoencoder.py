@@ -1,5 +1,6 @@
 """Images to percepts and back."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lcm.perception.credit import assign_credit, distance, salience
-from lcm.perception.decoder import Layers, SpriteDecoder, arrange
+from lcm.perception.decoder import Layers, SpriteDecoder, Sprites, arrange, owners
 from lcm.perception.encoder import CANDIDATE, CELL, Detector, GlimpseReader, peaks, stimulus
 from lcm.perception.percepts import Percepts
 from lcm.perception.retina import Retina, Size, View
@@ -59,30 +60,33 @@ class Autoencoder(nn.Module):
     def see(self, images: Tensor) -> Seen:
         """g_e: uint8 [S, H, W, 3] -> percepts, padded to `slots`."""
         views = (self.retina(images[rows]) for rows in self._chunks(len(images), self.retina.frame))
-        return self._joined([self._measure(self._detect(view), view) for view in views])
+        return self._joined([self._measure(*self._detect(view), view) for view in views])
 
     @torch.no_grad()
     def review(self, percepts: Percepts, chosen: Tensor, view: View) -> Seen:
         """As `see`, for the `chosen` [S, K] of the percepts that a training step has already read."""
-        return self._joined([self._measure(_decided(percepts).keep(chosen), view)])
+        kept, _ = _decided(percepts).keep(chosen)
+        return self._joined([self._measure(kept, self.decoder(kept), view)])
 
-    def paint(self, percepts: Percepts, code: Tensor, size: Size) -> tuple[Tensor, Layers]:
-        """f_c ∘ f_d: images [S, 3, *size]."""
-        backgrounds = self.retina.backgrounds(code, size)
-        layers = arrange(percepts, self.decoder(percepts), backgrounds, self.retina.grid(size))
-        return layers.compose(percepts.colour).view_as(backgrounds).clamp(0, 1), layers
+    def paint(self, percepts: Percepts, code: Tensor, size: Size) -> tuple[Tensor, Layers, Sprites]:
+        """f_c ∘ f_d: images [S, 3, *size], and what they are made of."""
+        backgrounds, sprites = self.retina.backgrounds(code, size), self.decoder(percepts)
+        layers = arrange(percepts, sprites, backgrounds, self.retina.grid(size))
+        return layers.compose(percepts.colour).view_as(backgrounds).clamp(0, 1), layers, sprites
 
     @torch.no_grad()
-    def picture(self, percepts: Percepts, code: Tensor, size: Size) -> tuple[Tensor, Tensor]:
-        """Images [S, 3, *size] and instance masks [S, *size], in bounded memory."""
-        images, masks = [], []
-        for rows in self._chunks(len(code), size):
-            image, layers = self.paint(percepts[rows, : slots_needed(percepts.present[rows])], code[rows], size)
-            images.append(image)
-            masks.append(layers.owners().unflatten(1, size))
-        return torch.cat(images), torch.cat(masks)
+    def picture(self, percepts: Percepts, code: Tensor, size: Size) -> Tensor:
+        """Images [S, 3, *size], in bounded memory."""
+        return torch.cat([self.paint(some, code[rows], size)[0] for rows, some in self._trimmed(percepts, size)])
 
-    def _detect(self, view: View) -> Percepts:
+    @torch.no_grad()
+    def segment(self, percepts: Percepts, size: Size) -> Tensor:
+        """Instance masks [S, *size], likewise."""
+        grid = self.retina.grid(size)
+        masks = [owners(some, self.decoder.outlines(some), grid) for _, some in self._trimmed(percepts, size)]
+        return torch.cat(masks).unflatten(1, size)
+
+    def _detect(self, view: View) -> tuple[Percepts, Sprites]:
         """Read every peak, and keep those that earn their place in the picture. A higher peak needs to earn less."""
         seen = stimulus(view.images, view.backgrounds, self.retina.contrast)
         heights, points = peaks(self.detector(seen), self.slots + 1)
@@ -90,18 +94,19 @@ class Autoencoder(nn.Module):
         heights, points = heights[:, :slots], points[:, :slots]
         percepts = _decided(self.reader(seen, points, heights > CANDIDATE).percepts)
 
-        view = view.sparse(0)
-        layers = arrange(percepts, self.decoder(percepts), view.backgrounds, view.grid)
+        view, sprites = view.sparse(0), self.decoder(percepts)
+        layers = arrange(percepts, sprites, view.backgrounds, view.grid)
         colours = layers.best_colours(view.images.flatten(2))
         salient = salience(view.images, view.backgrounds, self.decoder.shadiness())
         gains = assign_credit(view.images, salient, layers, colours, self.retina.contrast).gains
         chosen = percepts.present & (gains > 2 * self.settings.smallest_object * (-heights).sigmoid())
-        return percepts.keep(chosen & (chosen.cumsum(1) <= self.slots))
+        kept, places = percepts.keep(chosen & (chosen.cumsum(1) <= self.slots))
+        return kept, sprites.take(places)
 
-    def _measure(self, percepts: Percepts, view: View) -> Seen:
+    def _measure(self, percepts: Percepts, sprites: Sprites, view: View) -> Seen:
         """Colours are fitted to the pixels, a second time without those that fit badly."""
         view = view.sparse(CELL**2 - 1)
-        sprites, pixels = self.decoder(percepts), view.images.flatten(2)
+        pixels = view.images.flatten(2)
         layers = arrange(percepts, sprites, view.backgrounds, view.grid)
         error = distance(pixels, layers.compose(layers.best_colours(pixels)))[:, None] / self.retina.contrast
         colours = layers.best_colours(pixels, 1 / (1 + (error / 0.05) ** 2))
@@ -133,6 +138,10 @@ class Autoencoder(nn.Module):
             boxes=padded([part.boxes for part in parts]),
             trusted=present & padded([part.trusted for part in parts]),
         )
+
+    def _trimmed(self, percepts: Percepts, size: Size) -> Iterator[tuple[slice, Percepts]]:
+        for rows in self._chunks(len(percepts.present), size):
+            yield rows, percepts[rows, : slots_needed(percepts.present[rows])]
 
     def _chunks(self, scenes: int, size: Size) -> list[slice]:
         """Small enough to stay in a CPU's cache, or in a GPU's memory; one even for no scenes."""

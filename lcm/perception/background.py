@@ -1,5 +1,7 @@
 """Backgrounds as a linear subspace, fitted in closed form with objects and their shadows as outliers."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 
@@ -24,19 +26,25 @@ class Background(nn.Module):
         self.register_buffer("mean", torch.zeros(3, height, width))
         self.register_buffer("basis", torch.zeros(RANK, 3, height, width))
         self.register_buffer("contrast", torch.tensor(0.5))
+        self.register_load_state_dict_post_hook(_forget_rank)
+
+    @cached_property
+    def rank(self) -> int:
+        """The components in use, at least 1. They come first, and the basis is 0 after them."""
+        return max(1, int(self.basis.flatten(1).any(1).sum()))
 
     def forward(self, code: Tensor) -> Tensor:
         """[S, RANK] -> [S, 3, H, W]."""
-        return self.mean + torch.tensordot(code, self.basis, 1)
+        return torch.tensordot(code[:, : self.rank], self.basis[: self.rank], 1).add_(self.mean)
 
     def encode(self, images: Tensor) -> Tensor:
         """[S, 3, H, W] -> [S, RANK], by iteratively reweighted least squares."""
-        centred, basis = self._probe(images) - self._probe(self.mean), self._probe(self.basis)
+        centred, basis = self._probe(images) - self._probe(self.mean), self._probe(self.basis[: self.rank])
         residual, products = _levelled(centred), _products(basis)
         for tolerance in _TOLERANCES:
             code = _codes(centred, basis, products, _weights(residual, tolerance))
-            residual = centred - torch.tensordot(code, basis, 1)
-        return code
+            residual = torch.addmm(centred.flatten(1), code, basis.flatten(1), alpha=-1).view_as(centred)
+        return nn.functional.pad(code, (0, RANK - self.rank))
 
     def fit(self, images: Tensor) -> None:
         """Find the scenes' codes on the probed pixels, then regress every pixel on them."""
@@ -61,9 +69,14 @@ class Background(nn.Module):
         axes = axes * axes.sum(1, keepdim=True).sign() * axes.shape[1] ** 0.5 * visible[:, None]
         self.mean.copy_((mean + torch.tensordot(centre, basis, 1)).view_as(self.mean))
         self.basis.zero_()[: len(axes)] = axes.unflatten(1, self.mean.shape)
+        _forget_rank(self)
 
     def _probe(self, images: Tensor) -> Tensor:
         return images[..., :: self.stride, :: self.stride].flatten(-2)
+
+
+def _forget_rank(background: Background, *_: object) -> None:
+    vars(background).pop("rank", None)
 
 
 def _factorise(centred: Tensor) -> Tensor:
@@ -105,7 +118,8 @@ def median(values: Tensor) -> Tensor:
 def _weights(residual: Tensor, tolerance: float) -> Tensor:
     """[S, 3, P] -> [S, P]: Geman-McClure weights, at a scale set by each scene's median error."""
     squares = residual.square().sum(1)
-    return (1 + squares / (6 * median(squares[:, ::5]) + tolerance**2)) ** -2
+    scale = 6 * median(squares[:, ::5]) + tolerance**2
+    return (scale / (scale + squares)).square_()
 
 
 def _products(basis: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ def binding_failure(autoencoder: Autoencoder, images: Tensor, count: Tensor, tea
     """`count` [S] is each scene's listed number of objects, or −1."""
     seen = autoencoder.see(images)
     view = autoencoder.retina(images)
-    drawn, _ = autoencoder.picture(seen.percepts, seen.background, autoencoder.retina.frame)
+    drawn = autoencoder.picture(seen.percepts, seen.background, autoencoder.retina.frame)
     alone = distance(view.images, view.backgrounds)
     foreground = alone > 0.25 * autoencoder.retina.contrast
     found, count = seen.percepts.present.sum(1), count.to(drawn.device)

@@ -32,8 +32,8 @@ def consistency_loss(autoencoder: Autoencoder, percepts: Percepts, background: T
     """The distance between `percepts` and φ(`percepts`). Its gradient reaches the encoder only."""
     retina = autoencoder.retina
     with torch.no_grad():
-        images, layers = autoencoder.paint(percepts, background, retina.frame)
-        readable = percepts.present & (layers.masks.sum(2) > _READABLE * autoencoder.decoder(percepts).areas(percepts))
+        images, layers, sprites = autoencoder.paint(percepts, background, retina.frame)
+        readable = percepts.present & (layers.masks.sum(2) > _READABLE * sprites.areas(percepts))
         seen = stimulus(images, retina.backgrounds(background, retina.frame), retina.contrast)
     heat = autoencoder.detector(seen)
 

@@ -25,6 +25,12 @@ class Sprites:
     texture: Tensor  # the factor on the object's colour, with mean 1
     shading: Tensor  # −log of the factor on the background
 
+    def take(self, slots: Tensor) -> "Sprites":
+        """The slots [S, K'] of each scene."""
+        rows = (slots + self.logits.shape[1] * torch.arange(len(slots), device=slots.device)[:, None]).flatten()
+        fields = (field.flatten(0, 1).index_select(0, rows) for field in vars(self).values())
+        return Sprites(*(field.unflatten(0, slots.shape) for field in fields))
+
     def drift(self) -> Tensor:
         """[S, K]: 0 when the centroid and radius are those of the frame, which gives percepts their meaning."""
         opacity, texels = self.logits.sigmoid(), _texels(self.logits) / RADIUS
@@ -51,14 +57,15 @@ class SpriteDecoder(nn.Module):
         self.shade = _network(16 + code_size + SHADE_CODE, width // 2, SIDE**2)
 
     def forward(self, percepts: Percepts) -> Sprites:
-        described = torch.cat([percepts.kind @ self.labels, percepts.code], -1)
-        shape, texture = self.body(described[..., :-SHADE_CODE]).unflatten(-1, (2, SIDE, SIDE)).unbind(2)
-        texels = _texels(shape)
-        disc = (1.4 * RADIUS - texels.hypot(texels[:, None])).clamp(-5, 2)
-        logits = _SOLID * ((3 * shape + disc) / _SOLID).tanh()
-        opacity, texture = logits.detach().sigmoid(), 0.5 * (0.5 * texture).tanh()
-        level = (opacity * texture).sum((-2, -1), keepdim=True) / opacity.sum((-2, -1), keepdim=True)
-        return Sprites(logits, 1 + texture - level, self._shading(described))
+        described = self._described(percepts)
+        logits, tone = self._body(described)
+        opacity, tone = logits.detach().sigmoid(), tone.sigmoid()
+        level = (opacity * tone).sum((-2, -1), keepdim=True) / opacity.sum((-2, -1), keepdim=True)
+        return Sprites(logits, tone + (1 - level), self._shading(described))
+
+    def outlines(self, percepts: Percepts) -> Tensor:
+        """The sprites' `logits` alone."""
+        return self._body(self._described(percepts))[0]
 
     @torch.no_grad()
     def shadiness(self) -> Tensor:
@@ -66,8 +73,19 @@ class SpriteDecoder(nn.Module):
         typical = nn.functional.pad(self.labels, (0, self.code_size + SHADE_CODE))
         return (self._shading(typical).mean() / _FAINT_SHADING).clamp_max(1)
 
+    def _described(self, percepts: Percepts) -> Tensor:
+        return torch.cat([percepts.kind @ self.labels, percepts.code], -1)
+
+    def _body(self, described: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits of opacity, SOLID · tanh((3·shape + disc) / SOLID) by way of the faster sigmoid, and of texture."""
+        shape, tone = self.body(described[..., :-SHADE_CODE]).unflatten(-1, (2, SIDE, SIDE)).unbind(2)
+        texels = _texels(shape)
+        disc = (1.4 * RADIUS - texels.hypot(texels[:, None])).clamp(-5, 2)
+        squashed = torch.add(disc * (2 / _SOLID), shape, alpha=6 / _SOLID).sigmoid_()
+        return torch.rsub(squashed, -_SOLID, alpha=-2 * _SOLID), tone
+
     def _shading(self, described: Tensor) -> Tensor:
-        return 0.8 * (self.shade(described).unflatten(-1, (SIDE, SIDE)) - 3).sigmoid()
+        return 0.8 * (self.shade(described).unflatten(-1, (SIDE, SIDE)) - 3).sigmoid_()
 
 
 @dataclass(frozen=True)
@@ -84,13 +102,6 @@ class Layers:
         """f_c: [S, K, 3] -> [S, 3, P]."""
         return torch.baddbmm(self.bare * self.ground, colours.mT, self.masks * self.texture)
 
-    def owners(self) -> Tensor:
-        """[S, P] uint8: the largest mask at each pixel; 0 for the background and i + 1 for object i."""
-        largest, owner = self.bare[:, 0], torch.zeros_like(self.bare[:, 0], dtype=torch.uint8)
-        for slot, mask in enumerate(self.masks.unbind(1)):
-            largest, owner = largest.maximum(mask), owner.masked_fill_(mask > largest, slot + 1)
-        return owner
-
     @torch.no_grad()
     def best_colours(self, images: Tensor, weights: Tensor | None = None) -> Tensor:
         """[S, K, 3]: the colours with which `compose` is nearest to `images` [S, 3, P], by least squares."""
@@ -104,19 +115,33 @@ def arrange(percepts: Percepts, sprites: Sprites, backgrounds: Tensor, grid: Gri
     present = percepts.present.to(backgrounds.dtype)
     scale = percepts.radius / RADIUS
     down, across = _placement(percepts.centre, scale, grid)
-    logits = down @ (sprites.logits + _SOLID) @ across.mT
-    opacity = (logits.flatten(2) - _SOLID).sigmoid() * present[..., None]
+    opacity, shown, bare = _occlude(percepts, sprites.logits, down, across)
     texture = (down.detach() @ sprites.texture @ across.detach().mT).flatten(2)
 
     down, across = _placement(percepts.centre + percepts.shade, _SHADE_REACH * scale, grid)
     shading = down.transpose(1, 2).flatten(2) @ ((sprites.shading * present[..., None, None]) @ across.mT).flatten(1, 2)
-    ground = (backgrounds * (-shading[:, None]).exp()).flatten(2)
+    ground = (backgrounds * (-shading[:, None]).exp_()).flatten(2)
 
-    in_front = (percepts.depth.mT - percepts.depth).sigmoid() * (1 - identity(present.shape[1], present))
-    clear = torch.rsub(opacity, 1, alpha=0.9999).log()
-    shown, bare = opacity * (in_front @ clear).exp(), clear.sum(1, keepdim=True).clamp_min(-30).exp()
     share = (shown.sum(1, keepdim=True) + bare).reciprocal()
     return Layers(opacity, shown * share, bare * share, texture, ground)
+
+
+def owners(percepts: Percepts, outlines: Tensor, grid: Grid) -> Tensor:
+    """[S, P] uint8: which mask of `arrange` is largest at each pixel; 0 for the background and i + 1 for object i."""
+    _, shown, bare = _occlude(percepts, outlines, *_placement(percepts.centre, percepts.radius / RADIUS, grid))
+    largest, owner = bare[:, 0], torch.zeros_like(bare[:, 0], dtype=torch.uint8)
+    for slot, mask in enumerate(shown.unbind(1)):
+        largest, owner = largest.maximum(mask), owner.maximum((mask > largest).byte().mul_(slot + 1))
+    return owner
+
+
+def _occlude(percepts: Percepts, logits: Tensor, down: Tensor, across: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each object's opacity [S, K, P], and what shows of it and of the background [S, 1, P], not yet summing to 1."""
+    floor = torch.where(percepts.present, _SOLID, torch.inf)[..., None, None]
+    opacity = (down @ (logits + _SOLID) @ across.mT).sub_(floor).sigmoid_().flatten(2)
+    in_front = (percepts.depth.mT - percepts.depth).sigmoid() * (1 - identity(opacity.shape[1], opacity))
+    clear = torch.rsub(opacity, 1, alpha=0.9999).log()
+    return opacity, opacity * (in_front @ clear).exp_(), clear.sum(1, keepdim=True).clamp_min(-30).exp_()
 
 
 def _placement(centre: Tensor, scale: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:

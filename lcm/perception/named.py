@@ -84,7 +84,7 @@ class NamedReadout(nn.Module):
 
     def _measure_error(self, autoencoder: Autoencoder, seen: Seen) -> None:
         """How much the attributes change when the model reads its own drawing: a lower bound of the true error."""
-        drawn, _ = autoencoder.picture(seen.percepts, seen.background, autoencoder.retina.size)
+        drawn = autoencoder.picture(seen.percepts, seen.background, autoencoder.retina.size)
         again = autoencoder.see((255 * drawn).round().byte().permute(0, 2, 3, 1))
         apart = torch.cdist(seen.percepts.centre, again.percepts.centre)
         gap, nearest = apart.masked_fill(~again.percepts.present[:, None], torch.inf).min(2)
@@ -101,10 +101,10 @@ def _unnamed(percepts: Percepts) -> Tensor:
 def _effects(autoencoder: Autoencoder, seen: Seen, steps: Tensor) -> Tensor:
     """How far the picture of one object moves, in the Euclidean norm, when each unnamed number moves by its step."""
     percepts, frame, effects = seen.percepts, autoencoder.retina.frame, []
-    before, _ = autoencoder.paint(percepts, seen.background, frame)
+    before = autoencoder.picture(percepts, seen.background, frame)
     for step in steps.diag():
         moved = replace(percepts, shade=percepts.shade + step[:2], code=percepts.code + step[2:])
-        effects.append((autoencoder.paint(moved, seen.background, frame)[0] - before).norm())
+        effects.append((autoencoder.picture(moved, seen.background, frame) - before).norm())
     return torch.stack(effects) / (autoencoder.retina.contrast * percepts.present.sum().clamp_min(1).sqrt())
 
 

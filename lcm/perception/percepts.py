@@ -44,7 +44,7 @@ class Percepts:
         """The slots [S, K'] of each scene."""
         return self[torch.arange(len(slots), device=slots.device)[:, None], slots]
 
-    def keep(self, chosen: Tensor) -> Self:
-        """Only the `chosen` [S, K] objects, moved to the first slots."""
-        order = (~chosen).byte().argsort(dim=1, stable=True)
-        return replace(self, present=chosen).take(order[:, : slots_needed(chosen)])
+    def keep(self, chosen: Tensor) -> tuple[Self, Tensor]:
+        """Only the `chosen` [S, K] objects, moved to the first slots, and the slots [S, K'] that they came from."""
+        slots = (~chosen).byte().argsort(dim=1, stable=True)[:, : slots_needed(chosen)]
+        return replace(self, present=chosen).take(slots), slots

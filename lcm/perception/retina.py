@@ -100,7 +100,8 @@ class Retina(nn.Module):
 
     def _pixels(self, images: Tensor) -> Tensor:
         planes = images.to(self.contrast.device).permute(0, 3, 1, 2).contiguous()
-        return torch.cat([_resize(some.to(self.contrast.dtype).div_(255), self.size) for some in planes.split(64)])
+        parts = [_resize(some.to(self.contrast.dtype).div_(255), self.size) for some in planes.split(64)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def _forget_frame(retina: Retina, *_: object) -> None:

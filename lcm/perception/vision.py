@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -26,8 +27,21 @@ FEWEST_ANCHORS = 30
 
 @dataclass(frozen=True)
 class Rendering:
-    image: Tensor  # [S, H, W, 3] in [0, 1]
-    masks: Tensor  # [S, H, W] uint8: 0 background, i + 1 for object i
+    """Each part is drawn when it is first asked for."""
+
+    vision: "Vision"
+    reading: Reading
+
+    @cached_property
+    def image(self) -> Tensor:
+        """[S, H, W, 3] in [0, 1]."""
+        drawn = self.vision.autoencoder.picture(self.reading.percepts, self.reading.background, self.vision.image_size)
+        return drawn.permute(0, 2, 3, 1)
+
+    @cached_property
+    def masks(self) -> Tensor:
+        """[S, H, W] uint8: 0 background, i + 1 for object i."""
+        return self.vision.autoencoder.segment(self.reading.percepts, self.vision.image_size)
 
 
 class Vision(nn.Module):
@@ -105,10 +119,8 @@ class Vision(nn.Module):
         )
         return Reading(objects, seen.trusted, seen.percepts, seen.background)
 
-    @torch.no_grad()
     def render(self, reading: Reading) -> Rendering:
-        images, masks = self.autoencoder.picture(reading.percepts, reading.background, self.image_size)
-        return Rendering(images.permute(0, 2, 3, 1), masks)
+        return Rendering(self, reading)
 
     @torch.no_grad()
     def rewrite(self, reading: Reading | None, objects: Scenes, origin: Tensor) -> Reading:

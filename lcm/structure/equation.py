@@ -40,7 +40,7 @@ class Equation:
     def own(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if not column.of_parent)
 
-    @property
+    @cached_property
     def heights(self) -> Tensor:
         return noise.normalised(self.log_heights.exp())
 

@@ -93,7 +93,7 @@ def _apply(structure: Structure, table: Table, links: Links, given: Tensor, step
 def _attribute(root: Equation, governors: list[Governor], table: Table, given: Tensor, step: Step) -> Tensor:
     result = step(root, root.mechanism(table), given)
     for equation, subject, parent in governors:
-        if equation.target == root.target:
+        if equation.target == root.target and len(subject):
             value = step(equation, equation.mechanism(table, subject, parent), given[subject])
             result = result.index_put((subject,), value)
     return result
@@ -121,5 +121,5 @@ def _solve(
         values = torch.where(held[target].isnan(), values, held[target])
         if not torch.equal(values, table.coded[target]):
             stale.update(each for each in graph.successors(target) if rounds[each] <= longest)
-        table = table.with_variable(target, values)
+            table = table.with_variable(target, values)
     return table.coded[:size]

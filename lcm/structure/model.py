@@ -81,7 +81,7 @@ class StructuralModel:
         matrix = torch.nn.functional.pad(rows, (0, 0, shared.shape[3], 0))
         return torch.eye(matrix.shape[1]).to(matrix) - matrix
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def recompose(self, scenes: Scenes, salt: tuple[int, ...]) -> Scenes:
         """Shuffled objects, each taken as free, keep their noise and pass through g_z under a fresh forest."""
         table = self.table(scenes)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from lcm.perception.decoder import RADIUS, SIDE, SpriteDecoder, arrange
+from lcm.perception.decoder import RADIUS, SIDE, SpriteDecoder, arrange, owners
 from lcm.perception.encoder import peaks
 from lcm.perception.percepts import Percepts
 
@@ -32,7 +32,8 @@ def test_masks_sum_to_one_and_the_image_is_the_sum_of_its_layers(stage):
     parts = (layers.masks * layers.texture)[:, :, None] * percepts.colour[..., None]
     assert torch.allclose(layers.compose(percepts.colour), parts.sum(1) + layers.bare * layers.ground)
     assert torch.equal(layers.compose(percepts.colour)[0], backgrounds[0].flatten(1))
-    assert torch.equal(layers.owners().long(), torch.cat([layers.bare, layers.masks], 1).argmax(1))
+    largest = torch.cat([layers.bare, layers.masks], 1).argmax(1)
+    assert torch.equal(owners(percepts, decoder.outlines(percepts), GRID).long(), largest)
 
 
 def test_placement_is_bilinear_sampling(stage):
@@ -51,7 +52,7 @@ def test_the_nearer_object_hides_the_other_and_colours_are_recovered(stage):
         depth = 9 * functional.one_hot(torch.tensor(near), 2).double().view(1, 2, 1)
         pair = replace(pair, centre=torch.tensor([[[10.5, 10.5], [12.5, 10.5]]]).double(), depth=depth)
         layers = arrange(pair, decoder(pair), ground, GRID)
-        assert layers.owners().view(HEIGHT, WIDTH)[10, 11] == near + 1
+        assert owners(pair, decoder.outlines(pair), GRID).view(HEIGHT, WIDTH)[10, 11] == near + 1
         assert torch.allclose(layers.best_colours(layers.compose(pair.colour)), pair.colour, atol=0.02)
 
 
