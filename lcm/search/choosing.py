@@ -43,7 +43,7 @@ class Chooser:
     ) -> None:
         self.court, self.rows, self.normal, self.thorough = court, rows, normal, thorough
         self.usual = {equation.target: equation.columns for equation in usual}
-        self.level = {equation.target for equation in usual if normal and not equation.tilted}
+        self._young_beside = {equation.target: equation for equation in usual if normal}
         self.count = court.total(rows.weight)
         self.price = court.price(self.count)
         self.width = len(court.coding.variables)
@@ -63,8 +63,7 @@ class Chooser:
             return True
         refitted = self._fit(target, list(self.usual[target][1:]))
         gain = self.court.gain(self.rows.weight * (refitted.log_prob - self.rows.pick(log_prob)))
-        repeats = self.court.total(self.rows.subjects.sum(self.rows.weight).square()) / max(self.count, 1e-9)
-        return gain.exceeds(self.court.price(self.count, max(repeats, 1.0)))
+        return gain.exceeds(self.court.price(self.count, self._repeats))
 
     def shortlist(self, target: int, allowed: frozenset[int]) -> tuple[frozenset[int], frozenset[int]]:
         """The causes worth a closer look, and those of them whose products are."""
@@ -79,6 +78,10 @@ class Chooser:
             interacting = known.union([*causes][:INTERACTING], [*suspects][:SUSPECTS])
             self._shortlists[target, allowed] = (interacting.union(causes), interacting)
         return self._shortlists[target, allowed]
+
+    @cached_property
+    def _repeats(self) -> float:
+        return max(self.court.total(self.rows.subjects.sum(self.rows.weight).square()) / max(self.count, 1e-9), 1.0)
 
     @cached_property
     def _everything(self) -> Pool:
@@ -122,7 +125,7 @@ class Chooser:
         key = (target, arranged([Column(False, 0), *columns]))
         if key not in self._fits:
             self._fits[key] = fit_equation(
-                self.court, self.rows, *key, normal=self.normal, tilted=target not in self.level
+                self.court, self.rows, *key, normal=self.normal, young_beside=self._young_beside.get(target)
             )
         return self._fits[key]
 

@@ -30,11 +30,12 @@ def fit_equation(
     *,
     start: Equation | None = None,
     normal: bool = False,
-    tilted: bool = True,
+    young_beside: Equation | None = None,
 ) -> Fit:
     """`start` is an earlier fit of the same columns.
 
-    With `normal`, the noise keeps to one narrow mode. Unless `tilted`, it keeps to one scale.
+    With `normal`, the noise keeps to one narrow mode. A young relation's noise is tilted only if that of the usual
+    equation, `young_beside`, is: a tilt lets the relation settle halfway to its reverse.
     """
     seen = None if court.table.complete else rows.seen(target, columns)
     weight = rows.weight if seen is None else rows.weight * seen
@@ -47,7 +48,7 @@ def fit_equation(
         equation = Equation(target, columns, weights, values.new_zeros(3), flat)
     else:
         weights, mechanism, spread = _regression(court, design, values, weight, variable.resolution)
-        spread[1] *= tilted
+        spread[1] *= young_beside is None or young_beside.tilted
         equation = Equation(target, columns, weights, spread, flat)
         standard = (values - mechanism[0]) / equation.scale(mechanism)
         equation = replace(equation, log_heights=_histogram(court, rows, standard, weight, normal).log())

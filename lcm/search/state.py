@@ -47,7 +47,6 @@ def improve(
     """EM from the posterior `probability` [R, P], with the columns held fixed.
 
     It refits the relations in `only`, or all, and the usual equations of their effects and of the `released` ones.
-    A `young` relation's noise is tilted only if the usual noise is: a tilt lets it settle halfway to its reverse.
     """
     active = range(len(structure.relations)) if only is None else only
     targets = {*released, *(equation.target for index in active for equation in structure.relations[index].equations)}
@@ -63,7 +62,7 @@ def improve(
                     each.columns,
                     start=each,
                     normal=normal,
-                    tilted=not young or structure.root(each.target).tilted,
+                    young_beside=structure.root(each.target) if young else None,
                 ).equation
                 for each in relations[index].equations
             ]
