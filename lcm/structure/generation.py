@@ -74,7 +74,7 @@ def draw_links(structure: Structure, table: Table, chance: Tensor) -> Links:
     return Links(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def governed(structure: Structure, links: Links) -> Iterator[Governor]:
+def _governed(structure: Structure, links: Links) -> Iterator[Governor]:
     """Each equation of each relation, with the subjects and parents that it holds for."""
     for index, relation in enumerate(structure.relations):
         its = links[links.relation == index]
@@ -84,7 +84,7 @@ def governed(structure: Structure, links: Links) -> Iterator[Governor]:
 
 def _apply(structure: Structure, table: Table, links: Links, given: Tensor, step: Step) -> Tensor:
     result = list(table.filled.new_zeros(table.coding.attributes, len(table)))
-    governors = list(governed(structure, links))
+    governors = list(_governed(structure, links))
     for root in structure.roots:
         result[root.target] = _attribute(root, governors, table, given[root.target], step)
     return torch.stack(result)
@@ -103,7 +103,7 @@ def _solve(
     structure: Structure, table: Table, links: Links, given: Tensor, step: Step, held: Tensor | None = None
 ) -> Tensor:
     """Work attributes out, causes first, and again whenever one that they read changes, until none does."""
-    size, governors = table.coding.attributes, list(governed(structure, links))
+    size, governors = table.coding.attributes, list(_governed(structure, links))
     if not size:
         return table.filled[:0]
     held = torch.full_like(table.filled[:size], torch.nan) if held is None else held

@@ -68,10 +68,14 @@ class StructuralModel:
         own = slopes(self.structure.roots, table)
         count, slots = scenes.labels.shape
         blocks = own.new_zeros(count, slots, slots, size, size)
-        for equation, subject, parent in generation.governed(self.structure, links_of(table, triples)):
-            own[equation.target, :, subject] = slopes([equation], table)[equation.target, :, subject]
-            place = (table.scene[subject], table.slot[subject], table.slot[parent], equation.target)
-            blocks[place] = slopes([equation], table, of_parent=True)[equation.target, :size, parent].T
+        links = links_of(table, triples)
+        for index, relation in enumerate(self.structure.relations):
+            its = links[links.relation == index]
+            replaced, inherited = (slopes(relation.equations, table, of_parent) for of_parent in (False, True))
+            for target in (equation.target for equation in relation.equations):
+                own[target, :, its.subject] = replaced[target, :, its.subject]
+                place = (table.scene[its.subject], table.slot[its.subject], table.slot[its.parent], target)
+                blocks[place] = inherited[target, :size, its.parent].T
         blocks[table.scene, table.slot, table.slot] = own[:, :size].permute(2, 0, 1)
         shared = own.new_zeros(count, slots, size, scenes.scene_values.shape[1])
         shared[table.scene, table.slot] = own[:, size:-1].permute(2, 0, 1)
