@@ -177,5 +177,4 @@ def _images(scenes: Scenes) -> Tensor:
 
 
 def _agree(module: nn.Module, team: Team) -> None:
-    for buffer in module.buffers():
-        buffer.copy_(team.agree(buffer))
+    module.load_state_dict({name: team.agree(buffer) for name, buffer in module.state_dict().items()})
