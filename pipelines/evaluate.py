@@ -14,7 +14,7 @@ from pipelines.data.mapping import Batch, read_batches
 from pipelines.data.settings import DataSettings
 from pipelines.shards.listing import Shard, list_shards, true_graph
 
-SMALL_BYTES = 128 * 2**20
+SMALL_BYTES = 256 * 2**20
 """Up to this size, a held-out part is read sooner in this process than tasks could start."""
 
 

@@ -41,7 +41,8 @@ def pytest_configure():
 
 @pytest.fixture(scope="session")
 def ray_session():
-    with connect("local"):
+    """Images go through Ray Data however few they are, as those of a real data set do."""
+    with connect("local"), patch("pipelines.data.decoding._SLIGHT_PICTURED_BYTES", 0):
         yield
 
 

@@ -33,7 +33,7 @@ _SCENE_BYTES = 2**11  # What a parsed scene takes besides its pixels and its JSO
 _SMALLEST_SLICE = 2**23
 _MOST_SLICES = 8  # Every slice reads all the headers, and downloads or inflates the whole shard to do so.
 _PEEKED_MEMBERS = 32
-_SLIGHT_BYTES = 2**27
+_SLIGHT_BYTES, _SLIGHT_PICTURED_BYTES = 2**27, 2**23
 _UNLISTED = Record(False, [], [], {})
 
 
@@ -69,8 +69,8 @@ def cut_into_pieces(shards: Sequence[Shard], tasks: int) -> list[Piece]:
 
 
 def is_slight(shards: Sequence[Shard], image_size: Size | None) -> bool:
-    """Whether one core reads these in about a second: attributes alone, of some tens of thousands of scenes."""
-    return image_size is None and sum(shard.size for shard in shards) <= _SLIGHT_BYTES
+    """Whether one core is done before tasks could start: about a thousand images, or some ten thousand records."""
+    return sum(shard.size for shard in shards) <= (_SLIGHT_BYTES if image_size is None else _SLIGHT_PICTURED_BYTES)
 
 
 def peek_sizes(shard: Shard, settings: DataSettings) -> Counter[Size]:

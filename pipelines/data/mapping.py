@@ -96,7 +96,7 @@ def map_shards(
 ) -> Mapped[T]:
     """Call `function` in a Ray Data task for each shard, or slice of a large one, with a unique name that sorts.
 
-    A small set of attributes is mapped in this process instead.
+    A small set is mapped in this process instead.
     """
     here = is_slight(shards, schema.image_size)
     pieces = cut_into_pieces(shards, 1 if here else cores())

@@ -158,6 +158,15 @@ def test_from_pixels_masks_have_the_inputs_size_on_s3_too(pictured, s3):
         assert mask.max() <= len(row["objects"])
 
 
+def test_few_images_are_inferred_without_tasks_to_the_same_table(pictured, tmp_path, monkeypatch):
+    run, data = str(pictured / "run"), str(pictured / "data")
+    infer(run, data, str(tmp_path / "tasks"), DATA)
+    monkeypatch.setattr("pipelines.data.decoding._SLIGHT_PICTURED_BYTES", 2**23)
+    monkeypatch.setattr("pipelines.data.mapping.run_tasks", None)
+    infer(run, data, str(tmp_path / "here"), DATA)
+    assert pq.read_table(tmp_path / "here") == pq.read_table(tmp_path / "tasks")
+
+
 def test_evaluate_scores_every_scene_and_a_run_its_held_out_ones(trained, truths):
     scores = evaluate(str(trained / "run"), str(trained / "data"), DATA)
     assert scores["scenes"] == len(truths)
