@@ -116,11 +116,13 @@ def _add_training(command: "_Command") -> None:
     for sub, out in ((train, "RUN"), (tune, "URL"), (retrain, "REGISTRY")):
         sub.add_argument("--data", required=True, metavar="URL", help=_DATA)
         sub.add_argument("--out", required=True, metavar=out, help="the folder to write")
+    presets = "gpu: larger batches and more steps; quick: fewer steps, and the demo's default"
     for sub in (demo, train, tune, retrain):
         _add_supervision(sub)
-        sub.add_argument("--preset", type=str.lower, choices=PRESETS, help="larger batches and more steps, on GPUs")
+        sub.add_argument("--preset", type=str.lower, choices=PRESETS, help=presets)
         sub.add_argument("--workers", dest="setting_workers", metavar="N", help="the batch is shared among them")
         sub.add_argument("--seed", dest="setting_seed", metavar="S", help="seed of everything random (default: 0)")
+    demo.set_defaults(preset="quick")
     tune.add_argument("--trials", dest="setting_trials", metavar="N", help="trials in all")
     rollback = command("rollback", "point a registry at an earlier version", ray=False)
     rollback.add_argument("registry", metavar="REGISTRY")

@@ -20,7 +20,8 @@ FORMAT = 1
 """The version of saved settings, under the key `format`."""
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "gpu": {"run.device": "gpu", "perception.batch_size": 256, "perception.steps": 4000, "structure.batch_size": 1024}
+    "gpu": {"run.device": "gpu", "perception.batch_size": 256, "perception.steps": 4000, "structure.batch_size": 1024},
+    "quick": {"perception.steps": 1400, "structure.joint_steps": 100},
 }
 """Named changes to the defaults, which are sized for a CPU."""
 

@@ -79,3 +79,8 @@ def test_the_settings_page_is_current():
 def test_a_preset_comes_before_files_and_flags():
     _, settings = parse([*TRAIN, "--preset", "GPU", "--perception.steps", "7"])
     assert (settings.run.device, settings.perception.batch_size, settings.perception.steps) == ("gpu", 256, 7)
+
+
+def test_the_demo_is_quick_unless_another_preset_is_named():
+    assert parse(["demo"])[1] == parse([*TRAIN, "--preset", "quick"])[1] != parse(TRAIN)[1]
+    assert parse(["demo", "--preset", "gpu"])[1] == parse([*TRAIN, "--preset", "gpu"])[1]
