@@ -4,21 +4,25 @@ import multiprocessing
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from statistics import fmean
-from typing import Any
+from statistics import fmean, median
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from benchmarks.work import data_set
 from cluster.session import connect
 from lcm.memory import MemorySource
+from lcm.model import Model
 from lcm.scenes import Scenes
 from lcm.schema import Schema
 from lcm.training import Trainer
 from pipelines.settings import Settings, override
 from pipelines.shards.listing import list_shards
 
-FIRST, LAST, BATCH = 110, 250, Settings().perception.batch_size
+if TYPE_CHECKING:
+    from pipelines.data.prepared import Prepared
+
+ROUNDS, FIRST, LAST, BATCH = 3, 110, 250, Settings().perception.batch_size
 BYTES_PER_SECOND, HOP_SECONDS = 1.25e9, 30e-6
 """Assumed for the estimate: 10 Gbit/s between nodes, and 30 µs for each hop of a collective's tree."""
 
@@ -35,48 +39,58 @@ def _in_memory(schema: Schema, scenes: Scenes, threads: int, batch: int = BATCH)
     return batch * (LAST - FIRST) / (ends[LAST] - ends[FIRST])
 
 
-def measure() -> dict[str, Any]:
-    with connect("local"), ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+def _through_ray(data: "Prepared", workers: int, threads: int, batch: int = BATCH) -> tuple[float, float]:
+    """Scenes per second, and the share of the time spent waiting for data."""
+    from pipelines.training.folder import RunFolder
+    from pipelines.training.run import train
+
+    with tempfile.TemporaryDirectory() as out:
+        train(_settings(batch, workers=workers, threads=threads), data, out, until="perceive")
+        rows = [row for row in RunFolder(out).curves() if row["step"] >= FIRST]
+    step = (rows[-1]["seconds"] - rows[0]["seconds"]) / (LAST - FIRST)
+    return batch / step, fmean(row["waited"] for row in rows) / step
+
+
+def _round() -> dict[str, float]:
+    """Ray is shut down before the loop is timed in memory."""
+    with connect("local"):
         from pipelines.data.prepared import prepare
-        from pipelines.training.folder import RunFolder
-        from pipelines.training.run import train
 
         data = prepare(list_shards(str(data_set("tabletop", 0, 10_000, images=True))), Settings().data)
-        scenes = Scenes.concatenate(list(data.source().scan("train", 1024)))
-
-        def through_ray(batch: int, workers: int, threads: int) -> tuple[float, float]:
-            with tempfile.TemporaryDirectory() as out:
-                train(_settings(batch, workers=workers, threads=threads), data, out, until="perceive")
-                rows = [row for row in RunFolder(out).curves() if row["step"] >= FIRST]
-            step = (rows[-1]["seconds"] - rows[0]["seconds"]) / (LAST - FIRST)
-            return batch / step, fmean(row["waited"] for row in rows) / step
+        schema, scenes = data.schema, Scenes.concatenate(list(data.source().scan("train", 1024)))
+        shared, doubled, one = (_through_ray(data, *shape)[0] for shape in ((2, 1), (2, 1, 2 * BATCH), (1, 1)))
+        ray, waiting = _through_ray(data, 1, 2)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
 
         def apart(processes: int, threads: int, batch: int = BATCH) -> float:
-            runs = [pool.submit(_in_memory, data.schema, scenes, threads, batch) for _ in range(processes)]
+            runs = [pool.submit(_in_memory, schema, scenes, threads, batch) for _ in range(processes)]
             return sum(run.result() for run in runs)
 
-        bare, (ray, waiting) = apart(1, 2), through_ray(BATCH, 1, 2)
-        alone, pair = apart(1, 1), apart(2, 1)
-        one, shared, doubled = (through_ray(*shape, 1)[0] for shape in ((BATCH, 1), (BATCH, 2), (2 * BATCH, 2)))
-        dispatch = 1 / apart(1, 1, batch=1)
-    model = Trainer(Settings().recipe, data.schema, MemorySource(scenes)).model
-    size = sum(weight.nbytes for weight in model.parameters())
+        bare, alone, pair, dispatch = apart(1, 2), apart(1, 1), apart(2, 1), 1 / apart(1, 1, batch=1)
     return {
-        "in_memory_scenes_per_second": round(bare),
-        "ray_scenes_per_second": round(ray),
-        "ray_over_memory": round(ray / bare, 3),
-        "waiting_share": round(waiting, 4),
-        "one_core_worker_scenes_per_second": round(one),
-        "two_processes_over_one": round(pair / alone, 2),
-        "two_workers_over_one_same_batch_each": round(doubled / one, 2),
-        "two_workers_over_one_same_batch_in_all": round(shared / one, 2),
-        "one_scene_step_milliseconds": round(1000 * dispatch, 1),
-        "gradient_bytes": size,
-        "estimate": {gpus: _estimate(gpus, dispatch, size) for gpus in (1, 8, 64)},
+        "in_memory_scenes_per_second": bare,
+        "ray_scenes_per_second": ray,
+        "ray_over_memory": ray / bare,
+        "waiting_share": waiting,
+        "one_core_worker_scenes_per_second": one,
+        "two_processes_over_one": pair / alone,
+        "two_workers_over_one_same_batch_each": doubled / one,
+        "two_workers_over_one_same_batch_in_all": shared / one,
+        "one_scene_step_seconds": dispatch,
+        "gradient_bytes": sum(weight.nbytes for weight in Model(schema, Settings().perception, 0).parameters()),
     }
 
 
-def _estimate(gpus: int, dispatch: float, size: int, batch: int = 256) -> dict[str, float]:
+def measure() -> dict[str, Any]:
+    """Each figure in every round, and its median: a shared machine drifts by a tenth within minutes."""
+    rounds = [_round() for _ in range(ROUNDS)]
+    columns = {name: [round(each[name], 4) for each in rounds] for name in rounds[0]}
+    middle = {name: median(column) for name, column in columns.items()}
+    dispatch, size = middle["one_scene_step_seconds"], middle["gradient_bytes"]
+    return middle | {"rounds": columns, "estimate": {gpus: _estimate(gpus, dispatch, size) for gpus in (1, 8, 64)}}
+
+
+def _estimate(gpus: int, dispatch: float, size: float, batch: int = 256) -> dict[str, float]:
     """A GPU's step is taken to last as long as the host needs to issue it, which is the CPU's time for one scene."""
     exchange = 2 * (gpus - 1) / gpus * size / BYTES_PER_SECOND + 4 * (gpus - 1).bit_length() * HOP_SECONDS
     step = dispatch + exchange
