@@ -1,5 +1,6 @@
 """The collectives through which workers share statistics. Every worker must make the same calls in the same order."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
@@ -18,6 +19,9 @@ class Team(Protocol):
         gradients, summed over workers, are exactly those of one worker that holds the whole batch.
         """
 
+    def sum_during(self, share: Tensor, work: Callable[[], None]) -> None:
+        """Replace `share`, which has no gradient, by the sum over workers, and do `work` while it travels."""
+
     def gather(self, rows: Tensor) -> Tensor:
         """The rows of all workers, in rank order and without gradient. Workers may give different numbers of rows."""
 
@@ -33,6 +37,9 @@ class Solo:
 
     def sum(self, share: Tensor) -> Tensor:
         return share
+
+    def sum_during(self, share: Tensor, work: Callable[[], None]) -> None:
+        work()
 
     def gather(self, rows: Tensor) -> Tensor:
         return rows.detach()
@@ -54,6 +61,11 @@ class ProcessGroup:
         dist.all_reduce(total)
         total = total.to(share.device)
         return total + (share - share.detach()) if share.requires_grad else total
+
+    def sum_during(self, share: Tensor, work: Callable[[], None]) -> None:
+        travelling = dist.all_reduce(share, async_op=True)
+        work()
+        travelling.wait()
 
     def gather(self, rows: Tensor) -> Tensor:
         counts = self.sum(torch.eye(self.size, dtype=torch.int64)[self.rank] * len(rows)).tolist()

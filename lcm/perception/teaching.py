@@ -31,10 +31,8 @@ class Lesson:
     useful: Tensor  # [S, K] from 0 to 1: how far each slot has earned its place
 
 
-def teach(autoencoder: Autoencoder, scenes: Scenes, seed: int, step: int, team: Team) -> Lesson:
-    assert scenes.images is not None
+def teach(autoencoder: Autoencoder, scenes: Scenes, whole: View, seed: int, step: int, team: Team) -> Lesson:
     contrast, settings = autoencoder.retina.contrast, autoencoder.settings
-    whole = autoencoder.retina(scenes.images)
     seen = stimulus(whole.images, whole.backgrounds, contrast)
     view = whole.sparse(step)
     pixels, salient = view.images.flatten(2), salience(view.images, view.backgrounds, autoencoder.decoder.shadiness())

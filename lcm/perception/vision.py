@@ -13,6 +13,7 @@ from lcm.perception.anchored import AnchoredReadout
 from lcm.perception.autoencoder import Autoencoder, Seen
 from lcm.perception.binding import binding_failure
 from lcm.perception.consistency import consistency_loss, shuffle_objects
+from lcm.perception.retina import View
 from lcm.perception.settings import PerceptionSettings
 from lcm.perception.survey import Survey
 from lcm.perception.writer import Reading, Writer
@@ -82,10 +83,12 @@ class Vision(nn.Module):
             retina.fit(_images(self.survey.plain))
             _agree(retina, team)
 
-    def teach(self, scenes: Scenes, step: int, team: Team) -> teaching.Lesson:
+    def teach(self, scenes: Scenes, step: int, team: Team, view: View | None = None) -> teaching.Lesson:
+        """`view` is the retina's view of the images, if it is already at hand."""
+        view = view or self.autoencoder.retina(_images(scenes))
         if self.found.supervision == "none":
             scenes = replace(scenes, count=torch.full_like(scenes.count, -1), labels=scenes.labels[:, :0])
-        return teaching.teach(self.autoencoder, scenes, self.seed, step, team)
+        return teaching.teach(self.autoencoder, scenes, view, self.seed, step, team)
 
     def review(self, lesson: teaching.Lesson) -> Seen:
         """The objects of a lesson, which saves the other terms of its step from reading the images again."""

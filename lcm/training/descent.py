@@ -1,7 +1,7 @@
 """Gradient descent over a team of workers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -33,10 +33,12 @@ class Descent:
         if state:
             self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
 
-    def step(self, loss: Tensor, index: int) -> None:
+    def step(self, loss: Tensor, index: int, meanwhile: Callable[[], None]) -> None:
+        """`meanwhile` may be called while the gradients travel, so it must not read the parameters."""
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         if self.team.size > 1:
-            total = self.team.sum(torch.cat([gradient.flatten() for gradient in gradients]))
+            total = torch.cat([gradient.flatten() for gradient in gradients])
+            self.team.sum_during(total, meanwhile)
             parts = total.split([gradient.numel() for gradient in gradients])
             gradients = tuple(part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True))
         for parameter, gradient in zip(self.parameters, gradients, strict=True):

@@ -1,10 +1,10 @@
 """The stages of training: perceive (from pixels only), relax, search, and all terms jointly."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import count
 
 import torch
 from torch import Tensor
@@ -25,6 +25,7 @@ from lcm.structure.table import Table
 from lcm.team import Solo, Team
 from lcm.training.assessment import assess, unread_attributes
 from lcm.training.descent import Descent, Diverged, Group
+from lcm.training.feed import Batch, Feed
 from lcm.training.inheritance import earlier_edges, earlier_relations
 from lcm.training.sample import draw_sample, first_scenes
 from lcm.training.shaping import proposed_order, relaxed_model, unfolded
@@ -38,7 +39,7 @@ PIXEL_DISCOUNT = 3
 """From pixels the search reads this many times fewer objects: reading errors, not their number, limit what it finds."""
 _BATCH, _RECOMPOSE = 105, 106
 
-Terms = Callable[[Scenes], dict[str, Tensor]]
+Terms = Callable[[Batch], dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -132,9 +133,9 @@ class Trainer:
         settings = self.recipe.perception
         groups = [Group(list(vision.parameters()), settings.learning_rate, clipped=True)]
 
-        def shares(batch: Scenes) -> dict[str, Tensor]:
-            terms = vision.teach(batch, self.state.stage_step, Solo()).terms
-            return {name: term * (len(batch) / settings.batch_size) for name, term in terms.items()}
+        def shares(batch: Batch) -> dict[str, Tensor]:
+            terms = vision.teach(batch.scenes, self.state.stage_step, Solo(), batch.view).terms
+            return {name: term * (len(batch.scenes) / settings.batch_size) for name, term in terms.items()}
 
         yield from self._descend(groups, settings.steps, self._stream(settings.batch_size), shares, apart=True)
         self._pixel_threads = torch.get_num_threads()
@@ -150,9 +151,8 @@ class Trainer:
             )
         if roots := model.g_z.structure.roots:
             groups = [Group([tensor for root in roots for tensor in (root.weights, root.spread)], RELAX_RATE)]
-            yield from self._descend(
-                groups, settings.relax_steps, self._resample(settings.batch_size), self._structural
-            )
+            batches = self._resample(settings.batch_size)
+            yield from self._descend(groups, settings.relax_steps, batches, lambda each: self._structural(each.scenes))
         strength, _ = strengths(model.g_z.structure, self._reading_table(), self.team)
         strength = self.team.agree(strength[:, : len(strength)])
         earlier = earlier_edges(self.start, model.found)
@@ -199,14 +199,14 @@ class Trainer:
                 Group(list(vision.parameters()), JOINT_VISION_SHARE * recipe.perception.learning_rate, clipped=True)
             )
 
-        def terms(batch: Scenes) -> dict[str, Tensor]:
+        def terms(batch: Batch) -> dict[str, Tensor]:
             if vision is None:
-                return self._structural(batch)
-            step = recipe.perception.steps + self.state.stage_step
-            lesson = vision.teach(batch, step, self.team)
+                return self._structural(batch.scenes)
+            step, identity = recipe.perception.steps + self.state.stage_step, batch.scenes.identity
+            lesson = vision.teach(batch.scenes, step, self.team, batch.view)
             seen, recompose = vision.review(lesson), partial(model.g_z.recompose, salt=(_RECOMPOSE, recipe.seed, step))
-            found = self._structural(vision.describe(seen, batch.identity).observed)
-            return lesson.terms | found | {"cc": vision.consistency(seen, batch.identity, step, self.team, recompose)}
+            found = self._structural(vision.describe(seen, identity).observed)
+            return lesson.terms | found | {"cc": vision.consistency(seen, identity, step, self.team, recompose)}
 
         if groups:
             size = (recipe.structure if vision is None else recipe.perception).batch_size
@@ -220,16 +220,14 @@ class Trainer:
     ) -> Iterator[Progress]:
         """With `apart`, the terms are this worker's shares, so that workers meet only once in a step."""
         state, recipe, stage = self.state, self.recipe, STAGES[self.state.stage]
-        descent = Descent(groups, steps, self.team, state.optimiser)
+        descent, feed = Descent(groups, steps, self.team, state.optimiser), Feed(batches, self.model)
         throttle = Throttle(torch.get_num_threads() if self.model.device.type == "cpu" else 1)
         while state.stage_step < steps:
             throttle.step()
-            asked = time.perf_counter()
-            batch = next(batches).to(self.model.device)
-            waited = time.perf_counter() - asked
+            batch = feed.take()
             terms = terms_of(batch)
             loss = total_loss(terms, recipe.objective)
-            descent.step(loss, state.stage_step)
+            descent.step(loss, state.stage_step, meanwhile=feed.prepare)
             state.step, state.stage_step, state.optimiser = state.step + 1, state.stage_step + 1, descent.state()
             if "h" in terms and state.stage_step % recipe.lagrangian.interval == 0:
                 state.multipliers = state.multipliers.updated(terms["h"].item(), recipe.lagrangian)
@@ -240,7 +238,7 @@ class Trainer:
                 logged |= vars(state.multipliers) if "h" in terms else {}
                 if not math.isfinite(logged["loss"]):
                     raise Diverged(f"the loss is not finite at step {state.stage_step} of stage {stage}")
-            yield Progress(stage, state.step, state.stage_step, steps, logged, waited)
+            yield Progress(stage, state.step, state.stage_step, steps, logged, batch.waited)
 
     def _structural(self, objects: Scenes) -> dict[str, Tensor]:
         g_z, state = self.model.g_z, self.state
@@ -256,8 +254,8 @@ class Trainer:
         """Batches of about `size` scenes of the sample."""
         sample = self._sample
         share = size / int(self.team.sum(torch.tensor(len(sample))))
-        while True:
-            chosen = keyed_uniform(sample.identity, (_BATCH, self.recipe.seed, self.state.stage_step), ()) < share
+        for step in count(self.state.stage_step):
+            chosen = keyed_uniform(sample.identity, (_BATCH, self.recipe.seed, step), ()) < share
             yield sample[chosen.nonzero()[:, 0]]
 
     @cached_property
