@@ -179,7 +179,8 @@ def _work(job: Job, data: "Prepared", plan: Plan, board: ActorHandle, body: Body
         return body(job, data.source(rank, size), team, device, report)
     except RuntimeError as error:
         # A worker's peers notice that it is gone before Ray does, and gloo tells them with a plain RuntimeError.
-        if "torch/distributed/" in traceback.extract_tb(error.__traceback__)[-1].filename:
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        if "torch/distributed/" in origin.filename or origin.name == ProcessGroup.sum_during.__name__:
             raise WorkersLost(str(error)) from error
         raise
 

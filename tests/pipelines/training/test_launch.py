@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 import traceback
 
 import pytest
@@ -25,6 +26,19 @@ def test_a_killed_worker_is_replaced(tmp_path, quick, small):
     assert sum(shares) == small.counts["train"]
     assert abs(shares[0] - shares[1]) <= 1
     assert [status.task for status in seen].count("recover") == 1
+
+
+def test_a_peer_that_hangs_up_while_gradients_travel_counts_as_lost(tmp_path, quick, small):
+    """The peer stays alive, so the news comes from the collective and not from Ray."""
+
+    def body(job, source, team, device, report):
+        if team.rank == 1:
+            torch.distributed.destroy_process_group()
+            time.sleep(60)
+        team.sum_during(torch.ones(1), lambda: None)
+
+    with pytest.raises(WorkersLost):
+        launch(Job(override(quick, {"run.max_failures": 0}), small.schema, str(tmp_path)), small, TWO, body=body)
 
 
 def test_a_bug_on_one_worker_is_not_retried(tmp_path, quick, small):
