@@ -1,5 +1,6 @@
 """Whole sweeps on Ray, of trials that take a moment each."""
 
+import gc
 import json
 import shutil
 
@@ -93,6 +94,7 @@ def test_an_interrupted_sweep_on_s3_resumes_to_exactly_its_trials(data, s3):
     out = f"{s3}/sweep"
     with pytest.raises(KeyboardInterrupt):
         sweep(settings(3), data, out, interrupt)
+    gc.collect()  # Tune cleans up only after an Exception. Its trials would keep their CPUs until it is collected.
     begun = Ledger(out).trials()
     storage.write(f"{out}/ray/tuner.pkl", b"not a pickle")
     trials = sweep(settings(3), data, out).trials
