@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from lcm.scenes import Scenes
-from lcm.schema import Attribute, Schema
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Attribute, Schema
 from lcm.worlds.world import World
 
 Truth = dict[str, Any]
@@ -59,13 +59,17 @@ def scenes_of(truths: Sequence[Truth], schema: Schema, seed: int = 0) -> Scenes:
 
 def _attributes(records: Sequence[Mapping[str, Any]]) -> tuple[Attribute, ...]:
     return tuple(
-        Attribute(name=name, words=tuple(sorted({each[name] for each in records if isinstance(each.get(name), str)})))
+        Attribute(
+            name=name, categories=tuple(sorted({each[name] for each in records if isinstance(each.get(name), str)}))
+        )
         for name in sorted({name for each in records for name in each})
     )
 
 
 def _row(record: Mapping[str, Any], attributes: Sequence[Attribute]) -> list[float]:
     return [
-        each.words.index(record[each.name]) if each.words and each.name in record else record.get(each.name, np.nan)
+        each.categories.index(record[each.name])
+        if each.categories and each.name in record
+        else record.get(each.name, np.nan)
         for each in attributes
     ]

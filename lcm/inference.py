@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lcm.scenes import Scenes
+from lcm.data.scenes import Scenes
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ from torch import Tensor, nn
 
 from lcm.composing import editing, sampling
 from lcm.composing.composition import Composition
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Schema
+from lcm.discovery.graphs import empty_graph
 from lcm.errors import InputError
 from lcm.graph import Graph
 from lcm.inference import Inference
-from lcm.packing import Packed
 from lcm.perception.settings import PerceptionSettings
-from lcm.perception.vision import Reading, Vision
-from lcm.scenes import Scenes
-from lcm.schema import Schema
-from lcm.search.reading import empty_graph
-from lcm.structure.model import StructuralModel
+from lcm.perception.sprites.encoder import Reading, Vision
+from lcm.scm.model import StructuralModel
+from lcm.serialization import Packed
 
 
 class StoredModel(Packed):

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from lcm.data.schema import Supervision
 from lcm.graph import Scope
 from lcm.perception.settings import PerceptionSettings
-from lcm.schema import Supervision
 from lcm.section import Section
 
 

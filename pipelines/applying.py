@@ -6,9 +6,9 @@ from typing import TypeVar
 import ray
 import torch
 
+from lcm.data.scenes import Part
+from lcm.data.schema import Schema
 from lcm.model import Model
-from lcm.scenes import Part
-from lcm.schema import Schema
 from pipelines.data.mapping import Batch, Mapped, map_shards
 from pipelines.data.settings import DataSettings
 from pipelines.shards.listing import Shard

@@ -7,8 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from lcm.data.schema import FEWEST_SCENES, Supervision
 from lcm.errors import InputError
-from lcm.schema import FEWEST_SCENES, Supervision
 from pipelines.data.ingest import describe, ingest
 from pipelines.data.settings import DataSettings
 from pipelines.data.survey import Names, Requested, Survey
@@ -116,7 +116,9 @@ def _image_sizes(survey: Survey) -> dict[str, int]:
 
 
 def _attribute_counts(names: Names) -> list[AttributeCount]:
-    return [AttributeCount(name=a.name, values=names.values[a.name], words=list(a.words)) for a in names.attributes]
+    return [
+        AttributeCount(name=a.name, values=names.values[a.name], words=list(a.categories)) for a in names.attributes
+    ]
 
 
 def _counted(counts: dict[str, int]) -> str:

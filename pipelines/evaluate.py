@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import lcm
+from lcm.data.scenes import Part
 from lcm.metrics import Tally, measure, score
 from lcm.metrics.attributes import SAMPLE_SIZE
 from lcm.model import Model
-from lcm.scenes import Part
 from pipelines import storage
 from pipelines.applying import apply_models, batch_size
 from pipelines.data.mapping import Batch, read_batches

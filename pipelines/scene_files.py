@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from lcm.composing.composition import Composition, place_of
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Attribute
 from lcm.errors import InputError
 from lcm.inference import Triples
 from lcm.model import Model
-from lcm.scenes import Scenes
-from lcm.schema import Attribute
 from pipelines import storage
 from pipelines.shards.images import decode_image, encode_png
 from pipelines.shards.limits import Limits
@@ -87,7 +87,7 @@ def to_files(record: Mapping[str, Any], composition: Composition, scene: int) ->
 
 def _named(values: Sequence[float], axes: Sequence[Attribute]) -> dict[str, float | str | None]:
     return {
-        axis.name: None if math.isnan(value) else axis.words[int(value)] if axis.words else value
+        axis.name: None if math.isnan(value) else axis.categories[int(value)] if axis.categories else value
         for axis, value in zip(axes, values, strict=True)
     }
 
@@ -96,8 +96,8 @@ def _coded(rows: Sequence[Mapping[str, Any]], axes: Sequence[Attribute]) -> Tens
     def code(value: Any, axis: Attribute) -> float:
         if value in (None, ""):
             return math.nan
-        if axis.words:
-            return place_of(value, axis.words, f"word for {axis.name},")
+        if axis.categories:
+            return place_of(value, axis.categories, f"word for {axis.name},")
         if isinstance(value, str):
             raise InputError(f"{axis.name} takes a number, not {value!r}")
         return value

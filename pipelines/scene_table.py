@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from lcm.data.schema import Attribute, Schema
 from lcm.inference import Inference, Triples
 from lcm.metrics.masks import resize_masks
-from lcm.schema import Attribute, Schema
 from pipelines.data.mapping import Batch
 
 FORMAT = {"lcm.format": "1"}
@@ -43,7 +43,7 @@ def _words(indexes: NDArray, words: Sequence[str]) -> pa.Array:
 
 def _attributes(values: NDArray, axes: Sequence[Attribute]) -> pa.StructArray:
     columns = [
-        _words(column, axis.words) if axis.words else pa.array(column, pa.float64(), from_pandas=True)
+        _words(column, axis.categories) if axis.categories else pa.array(column, pa.float64(), from_pandas=True)
         for axis, column in zip(axes, np.ascontiguousarray(values.T, np.float64), strict=True)
     ]
     return pa.StructArray.from_arrays(columns, [axis.name for axis in axes])

@@ -7,8 +7,8 @@ from typing import Any, Self
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from pydantic import BaseModel
 
+from lcm.data.schema import Schema
 from lcm.errors import InputError
-from lcm.schema import Schema
 from lcm.settings import Recipe
 from pipelines.settings import FIELDS, Settings, flatten, override
 from pipelines.sweep_settings import Range

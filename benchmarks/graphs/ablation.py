@@ -9,12 +9,12 @@ from torch import Tensor
 from benchmarks.drawing import Truth, draw, scenes_of
 from benchmarks.graphs.oracle import true_slopes
 from benchmarks.record import Record
+from lcm.data.scenes import Scenes
+from lcm.data.sources import MemorySource
+from lcm.discovery.graphs import strengths
 from lcm.graph import Edge
-from lcm.memory import MemorySource
 from lcm.metrics import measure, score
 from lcm.model import Model
-from lcm.scenes import Scenes
-from lcm.search.reading import strengths
 from lcm.settings import Recipe
 from lcm.training import Trainer
 from lcm.worlds.catalogue import rare_class
@@ -55,7 +55,7 @@ def train(world: MechanicalWorld, variant: str) -> Model:
         pass
     model = trainer.model
     if until:  # no search, so the graph is the Jacobian's root mean square above a threshold
-        strength, _ = strengths(model.g_z.structure, model.g_z.table(scenes), trainer.team)
+        strength, _ = strengths(model.g_z.structure, model.g_z.table(scenes), trainer.comm)
         names, size = model.graph.attributes + model.graph.scene_attributes, len(strength)
         edges = [
             Edge(cause=names[cause], effect=names[effect], scope="object" if cause < size else "scene")
@@ -67,7 +67,7 @@ def train(world: MechanicalWorld, variant: str) -> Model:
 
 def compare_jacobians(model: Model, world: MechanicalWorld, truths: list[Truth]) -> dict[str, float]:
     """The learnt C, under the relations that the model asserts, beside the true one."""
-    scales = [variable.scale for variable in model.g_z.coding.variables[:-1]]
+    scales = [variable.scale for variable in model.g_z.expansion.variables[:-1]]
     pairs = []
     for truth, jacobian in zip(truths, model.jacobian(scenes_of(truths, model.schema)), strict=True):
         true = true_slopes(world, truth, scales)

@@ -20,10 +20,10 @@ from benchmarks.drawing import draw
 from benchmarks.graphs.sets import MLP_SEEDS, SCENES, SEEDS
 from benchmarks.record import Record
 from benchmarks.work import data_set
+from lcm.data.scenes import Scenes
 from lcm.graph import Edge, Graph
 from lcm.metrics.graphs import compare_graphs
-from lcm.scenes import Scenes
-from lcm.structure.coding import flatten
+from lcm.scm.basis import flatten
 from lcm.worlds.catalogue import make_world
 from pipelines.data.mapping import read_batches
 from pipelines.data.settings import DataSettings

@@ -17,7 +17,7 @@ from benchmarks.record import Record
 from benchmarks.work import WORK, data_set, lcm, seconds
 from cluster.session import confine, connect
 from lcm.metrics import measure, score
-from lcm.structure.model import assert_triples
+from lcm.scm.model import assert_triples
 from lcm.worlds.catalogue import make_world
 from lcm.worlds.mechanical import MechanicalWorld
 

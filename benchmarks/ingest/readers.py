@@ -13,8 +13,8 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from benchmarks.ingest.sets import Kind
+from lcm.data.splits import PARTS
 from pipelines import storage
-from pipelines.data.parts import PARTS
 from pipelines.data.prepared import prepare
 from pipelines.data.settings import DataSettings
 from pipelines.resources import machine_cores

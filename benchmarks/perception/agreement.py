@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from lcm.data.scenes import Scenes
 from lcm.metrics.attributes import Column, association
 from lcm.metrics.graphs import rename
 from lcm.metrics.masks import match_objects, overlaps
 from lcm.model import Model
-from lcm.scenes import Scenes
 
 
 def agreement(models: list[Model], scenes: Scenes) -> dict[str, Any]:

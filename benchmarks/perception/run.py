@@ -19,10 +19,10 @@ from benchmarks.perception.identifiability import outside_the_strip
 from benchmarks.perception.stage import HELD_OUT, Stage, draw, unlabelled
 from benchmarks.record import Record
 from benchmarks.work import WORK
+from lcm.data.schema import Supervision
 from lcm.graph import Graph
 from lcm.metrics.graphs import compare_graphs
 from lcm.model import Model
-from lcm.schema import Supervision
 from lcm.settings import ObjectiveSettings, Recipe
 from lcm.worlds.catalogue import make_world
 from pipelines import storage

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from lcm.memory import MemorySource
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Attribute, Schema, Supervision
+from lcm.data.sources import MemorySource
 from lcm.metrics.scores import score
 from lcm.metrics.tally import measure
 from lcm.model import Model
-from lcm.scenes import Scenes
-from lcm.schema import Attribute, Schema, Supervision
 from lcm.settings import Recipe
 from lcm.training import Trainer
 from lcm.worlds.world import Drawn, World

@@ -11,10 +11,10 @@ import torch
 
 from benchmarks.drawing import draw
 from benchmarks.perception.stage import Stage
-from lcm.memory import MemorySource
+from lcm.data.sources import MemorySource
+from lcm.distributed import SingleProcess
 from lcm.metrics.graphs import compare_graphs
 from lcm.settings import Recipe
-from lcm.team import Solo
 from lcm.training import Trainer
 from lcm.worlds.tabletop import Tabletop
 
@@ -23,11 +23,13 @@ def gradient_gap(stage: Stage, device: str) -> float:
     """The relative difference of one float64 gradient of perception from the CPU's."""
     vision = Trainer(Recipe(), stage.schema, stage.source, dtype=torch.float64).model.vision
     assert vision is not None
-    vision.prepare(stage.source, Solo())
+    vision.prepare(stage.source, SingleProcess())
     gradients = []
     for place in ("cpu", device):
         twin = deepcopy(vision).to(place)
-        torch.stack([*twin.teach(stage.source.train[:16].to(place), 0, Solo()).terms.values()]).sum().backward()
+        torch.stack(
+            [*twin.teach(stage.source.train[:16].to(place), 0, SingleProcess()).terms.values()]
+        ).sum().backward()
         gradients.append(torch.nn.utils.parameters_to_vector(weight.grad for weight in twin.parameters()).cpu())
     return float((gradients[0] - gradients[1]).norm() / gradients[0].norm())
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from benchmarks.perception.stage import Stage
 from lcm.metrics.masks import fg_ari, overlaps
-from lcm.perception.encoder import mixed_precision
+from lcm.perception.sprites.networks import mixed_precision
 
 SIDE, FILTERS, SLOT, SLOTS = 64, 32, 64, 5
 

@@ -11,10 +11,10 @@ import torch
 
 from benchmarks.work import data_set
 from cluster.session import connect
-from lcm.memory import MemorySource
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Schema
+from lcm.data.sources import MemorySource
 from lcm.model import Model
-from lcm.scenes import Scenes
-from lcm.schema import Schema
 from lcm.training import Trainer
 from pipelines.settings import Settings, override
 from pipelines.shards.listing import list_shards

@@ -8,14 +8,14 @@ from statistics import median
 import torch
 from torch import Tensor
 
-from lcm.objective import Multipliers, jacobian_terms
-from lcm.scenes import Scenes
-from lcm.schema import Attribute, Schema
-from lcm.search.rules import make_rules
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Attribute, Schema
+from lcm.discovery.constraints import make_constraints
+from lcm.distributed import SingleProcess
+from lcm.scm.model import StructuralModel
+from lcm.scm.objective import Multipliers, jacobian_terms
+from lcm.scm.sampling import Links, exogenous
 from lcm.settings import ObjectiveSettings, StructureSettings
-from lcm.structure.generation import Links, exogenous
-from lcm.structure.model import StructuralModel
-from lcm.team import Solo
 from lcm.training.shaping import relaxed_model
 from lcm.training.threads import threads
 
@@ -34,7 +34,9 @@ def every_edge(objects: int, attributes: int) -> tuple[StructuralModel, Scenes]:
         values=torch.randn(SCENES, objects, attributes, generator=generator, dtype=torch.float64),
         scene_values=torch.zeros(SCENES, 0, dtype=torch.float64),
     )
-    model = relaxed_model(scenes, schema, make_rules(schema, StructureSettings()), Solo()).to("cpu", torch.float32)
+    model = relaxed_model(scenes, schema, make_constraints(schema, StructureSettings()), SingleProcess()).to(
+        "cpu", torch.float32
+    )
     for root in model.structure.roots:
         root.weights.normal_(0, 0.1, generator=generator).requires_grad_()
     return model, scenes
@@ -42,7 +44,7 @@ def every_edge(objects: int, attributes: int) -> tuple[StructuralModel, Scenes]:
 
 def by_autograd(model: StructuralModel, scenes: Scenes) -> Tensor:
     """[S, K·D, K·D]: ∂s/∂z of each scene."""
-    one, size = model.table(scenes[:1]), model.coding.attributes
+    one, size = model.table(scenes[:1]), model.expansion.attributes
     links = Links(*[one.count[:0]] * 3)
 
     def inverse(flat: Tensor, labels: Tensor) -> Tensor:
@@ -58,7 +60,9 @@ def compare(objects: int, attributes: int) -> dict[str, float]:
     weights = [root.weights for root in model.structure.roots]
 
     def ours() -> None:
-        terms = jacobian_terms(model.structure, model.table(scenes), Solo(), ObjectiveSettings(), Multipliers(1, 1), 0)
+        terms = jacobian_terms(
+            model.structure, model.table(scenes), SingleProcess(), ObjectiveSettings(), Multipliers(1, 1), 0
+        )
         torch.autograd.grad(terms["mc"] + terms["dag"], weights)
 
     def peer() -> None:

@@ -21,11 +21,11 @@ import torch
 
 import lcm
 from cluster.session import connect
-from lcm.scenes import Part, Scenes
-from lcm.schema import Attribute, Schema
+from lcm.data.scenes import Part, Scenes
+from lcm.data.schema import Attribute, Schema
+from lcm.data.splits import identities, rows_of
 from lcm.settings import Recipe
 from lcm.training import Trainer
-from pipelines.data.parts import identities, rows_of
 from pipelines.resources import cores
 from pipelines.settings import override
 from pipelines.training.folder import RunFolder

@@ -10,11 +10,11 @@ import networkx as nx
 import torch
 from torch import Tensor
 
+from lcm.data.scenes import Scenes
 from lcm.errors import InputError
 from lcm.inference import Triples
-from lcm.perception.writer import Reading
-from lcm.scenes import Scenes
-from lcm.structure.generation import Links
+from lcm.perception.sprites.inverse_readout import Reading
+from lcm.scm.sampling import Links
 
 if TYPE_CHECKING:
     from lcm.model import Model

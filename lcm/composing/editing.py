@@ -11,12 +11,12 @@ import torch
 
 from lcm.composing.composition import Composition, Triple, pictured, place_of, repeated_links
 from lcm.composing.sampling import label_of, predicate_of
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Attribute
 from lcm.errors import InputError
-from lcm.scenes import Scenes
-from lcm.schema import Attribute
-from lcm.structure.coding import Variable
-from lcm.structure.generation import abduct, realise
-from lcm.structure.model import links_of, triples_of
+from lcm.scm.basis import Variable
+from lcm.scm.model import links_of, triples_of
+from lcm.scm.sampling import abduct, realise
 
 if TYPE_CHECKING:
     from lcm.model import Model
@@ -104,7 +104,7 @@ class _Plan:
         self.held: dict[tuple[int, int], float] = {}  # coded values, by object and attribute
 
     def apply(self, change: Change) -> None:
-        found, variables = self.model.found, self.model.g_z.coding.variables
+        found, variables = self.model.found, self.model.g_z.expansion.variables
         match change:
             case Add(label):
                 self.labels.append(label_of(self.model, label))
@@ -132,8 +132,8 @@ class _Plan:
 
 def _number(attribute: Attribute, variable: Variable, value: float | str) -> float:
     """A value as `Scenes` holds it."""
-    if attribute.words:
-        return place_of(str(value), attribute.words, f"word for {attribute.name},")
+    if attribute.categories:
+        return place_of(str(value), attribute.categories, f"word for {attribute.name},")
     try:
         number = float(value)
     except ValueError:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import torch
 
 from lcm.composing.composition import Composition, Triple, pictured, place_of, repeated_links
+from lcm.data.scenes import Scenes
 from lcm.errors import InputError
-from lcm.scenes import Scenes
-from lcm.structure.generation import draw_links, realise
-from lcm.structure.model import triples_of
+from lcm.scm.model import triples_of
+from lcm.scm.sampling import draw_links, realise
 
 if TYPE_CHECKING:
     from lcm.model import Model
@@ -32,14 +32,14 @@ def sample(
     def uniform(*shape: int) -> torch.Tensor:
         return torch.rand(shape, generator=generator, dtype=torch.float64).to(model.device)
 
-    *variables, label = g_z.coding.variables
+    *variables, label = g_z.expansion.variables
     if labels is None:
         count = torch.searchsorted(g_z.sizes.cumsum(0)[:-1], uniform(scenes))
         kinds = label.draw(uniform(scenes, max(len(g_z.sizes) - 1, 1))).long()
     else:
         kinds = torch.tensor(labels, device=model.device).expand(scenes, -1)
         count = torch.full_like(kinds[:, 0], len(labels))
-    size = g_z.coding.attributes
+    size = g_z.expansion.attributes
     blank = Scenes(
         identity=torch.arange(scenes, device=model.device),
         count=count,
@@ -80,7 +80,7 @@ def predicate_of(model: Model, word: str) -> int:
     predicates = model.graph.predicates
     if word not in PLACES or model.vision is None or not predicates:
         return place_of(word, predicates, "predicate")
-    label = int(model.g_z.coding.variables[-1].mass.argmax()) - 1
+    label = int(model.g_z.expansion.variables[-1].mass.argmax()) - 1
     fits = []
     for predicate in range(len(predicates)):
         pairs = sample(model, 64, 0, [label, label], [(0, predicate, 1)]).objects

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import contingency, rankdata
 
-from lcm.schema import Attribute
+from lcm.data.schema import Attribute
 
 SAMPLE_SIZE = 20_000
 """Rows kept for rank correlations, whose standard error is then under 0.01."""
@@ -20,7 +20,7 @@ SAMPLE_SIZE = 20_000
 class Column:
     values: NDArray[np.float64]
     """NaN where missing."""
-    words: bool = False
+    categories: bool = False
     """Whether the values are codes, whose order means nothing."""
 
 
@@ -38,7 +38,7 @@ class Sample:
     @classmethod
     def of(cls, priority: NDArray, values: NDArray, axes: Sequence[Attribute], true: Sequence[Mapping]) -> Self:
         """From found `values` [rows, axes], and each row's true attributes by name."""
-        found = {axis.name: Column(values[:, index], bool(axis.words)) for index, axis in enumerate(axes)}
+        found = {axis.name: Column(values[:, index], bool(axis.categories)) for index, axis in enumerate(axes)}
         names = dict.fromkeys(name for row in true for name in row)
         return cls(priority, found, {name: _column([row.get(name) for row in true]) for name in names})
 
@@ -48,7 +48,7 @@ class Sample:
         def joined(first: dict[str, Column], second: dict[str, Column]) -> dict[str, Column]:
             halves = {name: (first.get(name, blanks[0]), second.get(name, blanks[1])) for name in first | second}
             return {
-                name: Column(np.concatenate([top.values, bottom.values]), top.words or bottom.words)
+                name: Column(np.concatenate([top.values, bottom.values]), top.categories or bottom.categories)
                 for name, (top, bottom) in halves.items()
             }
 
@@ -62,7 +62,7 @@ class Sample:
             return self
         kept = self.priority <= np.partition(self.priority, rows)[rows]
         found, true = (
-            {name: Column(column.values[kept], column.words) for name, column in side.items()}
+            {name: Column(column.values[kept], column.categories) for name, column in side.items()}
             for side in (self.found, self.true)
         )
         return type(self)(self.priority[kept], found, true)
@@ -94,16 +94,16 @@ def association(one: Column, other: Column) -> float:
     Between numbers it is the absolute Spearman correlation, between words Cramér's V, and between a word and a
     number the correlation ratio of the number's ranks.
     """
-    if other.words:
+    if other.categories:
         one, other = other, one
     known = np.isfinite(one.values) & np.isfinite(other.values)
     first, second = one.values[known], other.values[known]
     if not (_varies(first) and _varies(second)):
         return 0.0
-    if other.words:
+    if other.categories:
         return float(contingency.association(contingency.crosstab(first, second).count))
     ranks = rankdata(second)
-    if one.words:
+    if one.categories:
         groups = np.unique(first, return_inverse=True)[1]
         group_means = np.bincount(groups, ranks) / np.bincount(groups)
         return float(group_means[groups].std() / ranks.std())

@@ -9,11 +9,11 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from lcm.data.schema import Schema
 from lcm.inference import Inference, squared_errors
 from lcm.metrics.attributes import Sample
 from lcm.metrics.masks import best_overlap, fg_ari, match_objects, overlaps, resize_masks
 from lcm.metrics.relations import Relations
-from lcm.schema import Schema
 
 Truth = Mapping[str, Any]
 """The contents of `KEY.truth.json`."""

@@ -4,12 +4,12 @@ from functools import partial
 
 import torch
 
+from lcm.data.scenes import Part, Source
+from lcm.data.subsample import draw_sample, first_scenes
+from lcm.distributed import Communicator, mean
 from lcm.inference import squared_errors
 from lcm.model import Model
-from lcm.scenes import Part, Source
-from lcm.structure.jacobian import cyclicity
-from lcm.team import Team, mean
-from lcm.training.sample import draw_sample, first_scenes
+from lcm.scm.jacobian import cyclicity
 
 OBJECTS, PICTURED_OBJECTS, RECOMPOSED_OBJECTS = 30_000, 3_000, 1_000
 WORD_ERROR = 0.35
@@ -29,30 +29,30 @@ def unread_attributes(model: Model) -> list[int]:
     return [
         index
         for index, (attribute, error, variable) in enumerate(
-            zip(attributes, errors, model.g_z.coding.variables, strict=False)
+            zip(attributes, errors, model.g_z.expansion.variables, strict=False)
         )
-        if error > (WORD_ERROR if attribute.words else variable.scale)
+        if error > (WORD_ERROR if attribute.categories else variable.scale)
     ]
 
 
 @torch.no_grad()
-def assess(model: Model, source: Source, part: Part, team: Team) -> dict[str, float]:
+def assess(model: Model, source: Source, part: Part, comm: Communicator) -> dict[str, float]:
     """`nll` per object, `h`, `edges` and `scenes`; from pixels also `mse`, and `recomposition`, the CC term."""
     limit = OBJECTS if model.vision is None else PICTURED_OBJECTS
-    scenes = draw_sample(source, part, team, limit).to(model.device)
+    scenes = draw_sample(source, part, comm, limit).to(model.device)
     inference = model.infer(scenes)
     strengths = model.graph.strengths
     scores = {
-        "nll": mean(team, inference.nll.sum(), inference.objects.count.clamp_min(0).sum()),
+        "nll": mean(comm, inference.nll.sum(), inference.objects.count.clamp_min(0).sum()),
         "h": cyclicity(torch.tensor(strengths.object)) if strengths and strengths.object else torch.zeros(()),
         "edges": torch.tensor(len(model.graph.edges)),
-        "scenes": team.sum(torch.tensor(len(scenes))),
+        "scenes": comm.sum(torch.tensor(len(scenes))),
     }
     if model.vision is not None and scenes.images is not None and inference.reconstruction is not None:
         errors = squared_errors(inference.reconstruction, scenes.images)
-        scores["mse"] = mean(team, errors.sum(), len(errors))
-        few = first_scenes(scenes, team, RECOMPOSED_OBJECTS)
+        scores["mse"] = mean(comm, errors.sum(), len(errors))
+        few = first_scenes(scenes, comm, RECOMPOSED_OBJECTS)
         assert few.images is not None
         seen, recompose = model.vision.autoencoder.see(few.images), partial(model.g_z.recompose, salt=(_RECOMPOSE,))
-        scores["recomposition"] = model.vision.consistency(seen, few.identity, 0, team, recompose)
+        scores["recomposition"] = model.vision.consistency(seen, few.identity, 0, comm, recompose)
     return {name: float(value) for name, value in scores.items()}

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Schema
+from lcm.discovery.moves import Guess, Move
+from lcm.discovery.score import FOLDS
 from lcm.model import Model
-from lcm.scenes import Scenes
-from lcm.schema import Schema
-from lcm.search.court import FOLDS
-from lcm.search.moves import Guess, Move
-from lcm.structure.prior import posterior
-from lcm.structure.table import Table
+from lcm.scm.likelihood import posterior
+from lcm.scm.table import Table
 
 
 def earlier_edges(start: Model | None, found: Schema) -> list[tuple[int, int]]:
@@ -23,7 +23,7 @@ def earlier_relations(start: Model | None, found: Schema, scenes: Scenes) -> Mov
     if start is None or start.structural is None or not start.structural.structure.relations:
         return None
     model = start.structural
-    table = Table.of(model.coding, scenes.conformed(found, start.found), model.sizes.dtype, folds=FOLDS)
+    table = Table.of(model.expansion, scenes.conformed(found, start.found), model.sizes.dtype, folds=FOLDS)
     _, probability = posterior(model.structure, replace(table, folds=1))
     relations = zip(model.structure.relations, probability, strict=True)
     return Move((), *(Guess(each.forest, chance) for each, chance in relations))

@@ -9,25 +9,25 @@ from itertools import count
 import torch
 from torch import Tensor
 
-from lcm.chance import keyed_uniform
+from lcm.data.scenes import Part, Scenes, Source
+from lcm.data.schema import FEWEST_SCENES, Schema
+from lcm.data.subsample import draw_sample, first_scenes
+from lcm.discovery.constraints import make_constraints
+from lcm.discovery.graphs import empty_graph, read_graph, strengths
+from lcm.discovery.score import FOLDS, CrossValidatedScore
+from lcm.discovery.search import PLAN, Position, search
+from lcm.distributed import Communicator, SingleProcess
 from lcm.errors import InputError
 from lcm.model import Model, StoredModel
-from lcm.objective import Multipliers, structural_terms, total_loss
-from lcm.packing import Packed, map_tensors
-from lcm.scenes import Part, Scenes, Source
-from lcm.schema import FEWEST_SCENES, Schema
-from lcm.search.court import FOLDS, Court
-from lcm.search.reading import empty_graph, read_graph, strengths
-from lcm.search.rules import make_rules
-from lcm.search.search import PLAN, Position, search
+from lcm.randomness import keyed_uniform
+from lcm.scm.objective import Multipliers, structural_terms, total_loss
+from lcm.scm.table import Table
+from lcm.serialization import Packed, map_tensors
 from lcm.settings import Recipe, StructureSettings
-from lcm.structure.table import Table
-from lcm.team import Solo, Team
 from lcm.training.assessment import assess, unread_attributes
-from lcm.training.descent import Descent, Diverged, Group
-from lcm.training.feed import Batch, Feed
 from lcm.training.inheritance import earlier_edges, earlier_relations
-from lcm.training.sample import draw_sample, first_scenes
+from lcm.training.optimiser import Descent, Diverged, Group
+from lcm.training.prefetcher import Batch, Feed
 from lcm.training.shaping import proposed_order, relaxed_model, unfolded
 from lcm.training.threads import Throttle, threads
 
@@ -83,7 +83,7 @@ class Trainer:
         recipe: Recipe,
         schema: Schema,
         source: Source,
-        team: Team = Solo(),  # noqa: B008
+        comm: Communicator = SingleProcess(),  # noqa: B008
         device: torch.device | str = "cpu",
         *,
         start: Model | None = None,
@@ -91,7 +91,7 @@ class Trainer:
         snapshot: bytes | None = None,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        self.recipe, self.source, self.team, self.dtype = recipe, source, team, dtype
+        self.recipe, self.source, self.comm, self.dtype = recipe, source, comm, dtype
         self.start = start.to(device, dtype) if start else None
         self.state = TrainState(Multipliers(recipe.lagrangian.alpha, recipe.lagrangian.rho))
         if snapshot is not None:
@@ -107,13 +107,13 @@ class Trainer:
                 self.model.vision.warm_start(start.vision)
         self.model.to(device)
         self._all_threads = self._pixel_threads = torch.get_num_threads()
-        self.rules = make_rules(self.model.found, recipe.structure)
+        self.constraints = make_constraints(self.model.found, recipe.structure)
 
     def run(self, until: str | None = None) -> Iterator[Progress]:
         """Train to the end of stage `until`, or of all. `snapshot` may be called between any two steps."""
         self._refuse_too_little()
         if self.model.vision is not None:
-            self.model.vision.prepare(self.source, self.team)
+            self.model.vision.prepare(self.source, self.comm)
         stages = (self._perceive, self._relax, self._search, self._joint)
         while self.state.stage <= STAGES.index(until or STAGES[-1]):
             sees = self.model.vision is not None and STAGES[self.state.stage] in ("perceive", "joint")
@@ -125,7 +125,7 @@ class Trainer:
         return Snapshot(model=self.model.stored(), state=self.state).to_bytes()
 
     def assess(self, part: Part) -> dict[str, float]:
-        return assess(self.model, self.source, part, self.team)
+        return assess(self.model, self.source, part, self.comm)
 
     def _perceive(self) -> Iterator[Progress]:
         if (vision := self.model.vision) is None:
@@ -134,58 +134,61 @@ class Trainer:
         groups = [Group(list(vision.parameters()), settings.learning_rate, clipped=True)]
 
         def shares(batch: Batch) -> dict[str, Tensor]:
-            terms = vision.teach(batch.scenes, self.state.stage_step, Solo(), batch.view).terms
+            terms = vision.teach(batch.scenes, self.state.stage_step, SingleProcess(), batch.view).terms
             return {name: term * (len(batch.scenes) / settings.batch_size) for name, term in terms.items()}
 
         yield from self._descend(groups, settings.steps, self._stream(settings.batch_size), shares, apart=True)
         self._pixel_threads = torch.get_num_threads()
-        vision.calibrate(self.team)
+        vision.calibrate(self.comm)
 
     def _relax(self) -> Iterator[Progress]:
         """Fit every edge at once, while the DAG term takes the cycles out. What is left proposes an order."""
         model, settings = self.model, self.recipe.structure
         if model.structural is None:
             model.graph = empty_graph(model.found, self._unbound())
-            model.structural = relaxed_model(self._sample, model.found, self.rules, self.team).to(
+            model.structural = relaxed_model(self._sample, model.found, self.constraints, self.comm).to(
                 model.device, self.dtype
             )
         if roots := model.g_z.structure.roots:
             groups = [Group([tensor for root in roots for tensor in (root.weights, root.spread)], RELAX_RATE)]
             batches = self._resample(settings.batch_size)
             yield from self._descend(groups, settings.relax_steps, batches, lambda each: self._structural(each.scenes))
-        strength, _ = strengths(model.g_z.structure, self._reading_table(), self.team)
-        strength = self.team.agree(strength[:, : len(strength)])
+        strength, _ = strengths(model.g_z.structure, self._reading_table(), self.comm)
+        strength = self.comm.broadcast(strength[:, : len(strength)])
         earlier = earlier_edges(self.start, model.found)
-        self.state.position = Position(proposed_order(strength, model.g_z.coding, self.rules, earlier))
+        self.state.position = Position(proposed_order(strength, model.g_z.expansion, self.constraints, earlier))
 
     def _search(self) -> Iterator[Progress]:
         model, state, settings = self.model, self.state, self.recipe.structure
         assert state.position is not None
         unread, names = unread_attributes(model), model.graph.attributes + model.graph.scene_attributes
         model.graph = model.graph.model_copy(update={"unread": [names[index] for index in unread]})
-        rules = self.rules.without(unread)
+        constraints = self.constraints.without(unread)
         if model.graph.withheld:
-            rules = make_rules(model.found, StructureSettings(paradigm="IF"))
+            constraints = make_constraints(model.found, StructureSettings(paradigm="IF"))
         min_gain = settings.gain_floor(from_pixels=model.vision is not None)
 
-        def court(scenes: Scenes) -> Court:
-            return Court(
-                Table.of(model.g_z.coding, scenes, self.dtype, dither=True, folds=FOLDS), self.team, rules, min_gain
+        def score(scenes: Scenes) -> CrossValidatedScore:
+            return CrossValidatedScore(
+                Table.of(model.g_z.expansion, scenes, self.dtype, dither=True, folds=FOLDS),
+                self.comm,
+                constraints,
+                min_gain,
             )
 
-        whole = court(self._sample)
+        whole = score(self._sample)
         few = (
-            first_scenes(self._sample, self.team, EXPLORED_OBJECTS) if whole.objects > 1.5 * EXPLORED_OBJECTS else None
+            first_scenes(self._sample, self.comm, EXPLORED_OBJECTS) if whole.objects > 1.5 * EXPLORED_OBJECTS else None
         )
         inherited = earlier_relations(self.start, model.found, self._sample if few is None else few)
-        for position, court_now, best in search(whole if few is None else court(few), whole, state.position, inherited):
+        for position, score_now, best in search(whole if few is None else score(few), whole, state.position, inherited):
             state.position, state.step = position, state.step + 1
-            nll = -court_now.total(best.log_likelihood) / max(court_now.objects, 1)
+            nll = -score_now.total(best.log_likelihood) / max(score_now.objects, 1)
             terms = {"nll": nll, "relations": float(len(best.structure.relations))}
             yield Progress("search", state.step, state.position.phase, len(PLAN), terms)
-        model.structural = replace(model.g_z, structure=unfolded(state.position.structure, model.g_z.coding))
+        model.structural = replace(model.g_z, structure=unfolded(state.position.structure, model.g_z.expansion))
         verdicts = state.position.verdicts
-        model.graph = read_graph(model.graph, model.g_z.structure, verdicts, self._reading_table(), self.team)
+        model.graph = read_graph(model.graph, model.g_z.structure, verdicts, self._reading_table(), self.comm)
 
     def _joint(self) -> Iterator[Progress]:
         """All terms together, on the graph that was found. The likelihood's gradient does not reach the encoder."""
@@ -203,24 +206,24 @@ class Trainer:
             if vision is None:
                 return self._structural(batch.scenes)
             step, identity = recipe.perception.steps + self.state.stage_step, batch.scenes.identity
-            lesson = vision.teach(batch.scenes, step, self.team, batch.view)
+            lesson = vision.teach(batch.scenes, step, self.comm, batch.view)
             seen, recompose = vision.review(lesson), partial(model.g_z.recompose, salt=(_RECOMPOSE, recipe.seed, step))
             found = self._structural(vision.describe(seen, identity).observed)
-            return lesson.terms | found | {"cc": vision.consistency(seen, identity, step, self.team, recompose)}
+            return lesson.terms | found | {"cc": vision.consistency(seen, identity, step, self.comm, recompose)}
 
         if groups:
             size = (recipe.structure if vision is None else recipe.perception).batch_size
             yield from self._descend(groups, recipe.structure.joint_steps, self._stream(size), terms)
         model.structural = model.g_z.to(model.device, self.dtype)
         if vision is not None:
-            vision.calibrate(self.team)
+            vision.calibrate(self.comm)
 
     def _descend(
         self, groups: list[Group], steps: int, batches: Iterator[Scenes], terms_of: Terms, apart: bool = False
     ) -> Iterator[Progress]:
         """With `apart`, the terms are this worker's shares, so that workers meet only once in a step."""
         state, recipe, stage = self.state, self.recipe, STAGES[self.state.stage]
-        descent, feed = Descent(groups, steps, self.team, state.optimiser), Feed(batches, self.model)
+        descent, feed = Descent(groups, steps, self.comm, state.optimiser), Feed(batches, self.model)
         throttle = Throttle(torch.get_num_threads() if self.model.device.type == "cpu" else 1)
         while state.stage_step < steps:
             throttle.step()
@@ -234,7 +237,7 @@ class Trainer:
             logged = {}
             if state.stage_step % LOG_EVERY == 0 or state.stage_step in (1, steps):
                 values = torch.stack([loss, *terms.values()]).detach()
-                logged = dict(zip(("loss", *terms), (self.team.sum(values) if apart else values).tolist(), strict=True))
+                logged = dict(zip(("loss", *terms), (self.comm.sum(values) if apart else values).tolist(), strict=True))
                 logged |= vars(state.multipliers) if "h" in terms else {}
                 if not math.isfinite(logged["loss"]):
                     raise Diverged(f"the loss is not finite at step {state.stage_step} of stage {stage}")
@@ -244,7 +247,7 @@ class Trainer:
         g_z, state = self.model.g_z, self.state
         table = g_z.table(objects, dither=True)
         return structural_terms(
-            g_z.structure, table, self.team, self.recipe.objective, state.multipliers, state.stage_step
+            g_z.structure, table, self.comm, self.recipe.objective, state.multipliers, state.stage_step
         )
 
     def _stream(self, size: int) -> Iterator[Scenes]:
@@ -253,7 +256,7 @@ class Trainer:
     def _resample(self, size: int) -> Iterator[Scenes]:
         """Batches of about `size` scenes of the sample."""
         sample = self._sample
-        share = size / int(self.team.sum(torch.tensor(len(sample))))
+        share = size / int(self.comm.sum(torch.tensor(len(sample))))
         for step in count(self.state.stage_step):
             chosen = keyed_uniform(sample.identity, (_BATCH, self.recipe.seed, step), ()) < share
             yield sample[chosen.nonzero()[:, 0]]
@@ -263,26 +266,26 @@ class Trainer:
         """This worker's share of the objects that the graph is learnt from."""
         model = self.model
         objects = self.recipe.structure.search_objects // (1 if model.vision is None else PIXEL_DISCOUNT)
-        scenes = draw_sample(self.source, "train", self.team, objects)
+        scenes = draw_sample(self.source, "train", self.comm, objects)
         parts = (scenes[first : first + 1024] for first in range(0, max(len(scenes), 1), 1024))
         with threads(1 if model.vision is None else self._pixel_threads):
             return Scenes.concatenate([model.observe(part.to(model.device)) for part in parts])
 
     def _reading_table(self) -> Table:
-        return self.model.g_z.table(first_scenes(self._sample, self.team, READ_OBJECTS))
+        return self.model.g_z.table(first_scenes(self._sample, self.comm, READ_OBJECTS))
 
     def _unbound(self) -> str | None:
         if self.model.vision is None:
             return None
-        scenes = draw_sample(self.source, "train", self.team, 1000)
-        return self.model.vision.unbound(scenes.to(self.model.device), self.team)
+        scenes = draw_sample(self.source, "train", self.comm, 1000)
+        return self.model.vision.unbound(scenes.to(self.model.device), self.comm)
 
     def _refuse_too_little(self) -> None:
         held = 0
         for batch in self.source.scan("train", FEWEST_SCENES):
             if (held := held + len(batch)) >= FEWEST_SCENES:
                 break
-        if (total := int(self.team.sum(torch.tensor(held)))) < FEWEST_SCENES:
+        if (total := int(self.comm.sum(torch.tensor(held)))) < FEWEST_SCENES:
             raise InputError(
                 f"the data is too small to train on: {total} training scenes, and {FEWEST_SCENES} are needed"
             )

@@ -92,7 +92,7 @@ def _units(generator: np.random.Generator, node: Node) -> Node:
 def _roughen(generator: np.random.Generator, node: Node) -> Node:
     kind = generator.random()
     if kind < 0.25:
-        node = replace(node, words=tuple(generator.permutation(_WORDS)[: generator.integers(2, 7)].tolist()))
+        node = replace(node, categories=tuple(generator.permutation(_WORDS)[: generator.integers(2, 7)].tolist()))
     elif kind < 0.5:
         node = replace(node, step=generator.uniform(0.1, 0.5))
     return replace(node, missing=generator.uniform(0.02, 0.2)) if generator.random() < 0.3 else node

@@ -70,21 +70,21 @@ class Node:
     scale: float = 1.0
     offsets: Mapping[str, float] = field(default_factory=dict)  # by label
     step: float = 0.0  # it is rounded to multiples of this, and recorded as the multiple
-    words: tuple[str, ...] = ()  # it is the word whose place in −1.5 … 1.5 is nearest
+    categories: tuple[str, ...] = ()  # it is the word whose place in −1.5 … 1.5 is nearest
     unit: float = 1.0
     origin: float = 0.0
     missing: float = 0.0
 
     def settle(self, result: Any) -> Any:
         value = (result - self.centre) / self.scale
-        if self.words:
-            gap = 3 / (len(self.words) - 1)
+        if self.categories:
+            gap = 3 / (len(self.categories) - 1)
             return np.round((np.clip(value, -1.5, 1.5) + 1.5) / gap) * gap - 1.5
         return np.round(value / self.step) * self.step if self.step else value
 
     def record(self, value: float) -> float | int | str:
-        if self.words:
-            return self.words[round((value + 1.5) / 3 * (len(self.words) - 1))]
+        if self.categories:
+            return self.categories[round((value + 1.5) / 3 * (len(self.categories) - 1))]
         return round(value / self.step) if self.step else float(self.origin + self.unit * value)
 
 

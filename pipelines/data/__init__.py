@@ -1,1 +1,1 @@
-"""From shards to batches of `lcm.scenes.Scenes`, on Ray Data."""
+"""From shards to batches of `lcm.data.scenes.Scenes`, on Ray Data."""

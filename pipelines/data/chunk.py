@@ -20,7 +20,7 @@ class Column(NamedTuple):
     """NaN where a value is missing. With `words`, the values are indexes into them."""
 
     values: NDArray[np.float64]
-    words: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
 
 
 class Truth(NamedTuple):

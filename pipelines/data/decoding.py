@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from lcm.data.splits import identities, rows_of
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.data.chunk import Chunk, Clash, Truth, to_column, to_columns
-from pipelines.data.parts import identities, rows_of
 from pipelines.data.settings import DataSettings
 from pipelines.shards.images import Size, decode_image, decode_mask
 from pipelines.shards.listing import Shard
@@ -26,7 +26,7 @@ from pipelines.shards.records import Record, decode_record, decode_truth, parse_
 from pipelines.shards.tar import Archive
 
 if TYPE_CHECKING:
-    from lcm.scenes import Part
+    from lcm.data.scenes import Part
 
 _CHUNK_BYTES = 2**24
 _SCENE_BYTES = 2**11  # What a parsed scene takes besides its pixels and its JSON.

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import ray
 
+from lcm.data.splits import PARTS, rows_of
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.data.chunk import Chunk
 from pipelines.data.decoding import Piece, Reading, cut_into_pieces, is_slight, peek_sizes, read_piece
-from pipelines.data.parts import PARTS, rows_of
 from pipelines.data.settings import DataSettings
 from pipelines.data.survey import Requested, Survey, model_size
 from pipelines.data.tasks import run_here, run_tasks

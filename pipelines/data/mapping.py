@@ -8,9 +8,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from lcm.data.scenes import Part, Scenes
+from lcm.data.schema import Schema
 from lcm.errors import InputError
-from lcm.scenes import Part, Scenes
-from lcm.schema import Schema
 from pipelines.data.chunk import Chunk, Truth
 from pipelines.data.decoding import Piece, Reading, cut_into_pieces, is_slight, read_piece, undamaged
 from pipelines.data.ingest import describe

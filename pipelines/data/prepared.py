@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from lcm.data.schema import Schema
 from lcm.errors import InputError
-from lcm.schema import Schema
 from pipelines.data.decoding import Reading
 from pipelines.data.ingest import Stretch, describe, ingest, memory_budget
 from pipelines.data.settings import DataSettings
@@ -18,7 +18,7 @@ from pipelines.shards.problems import Problem
 from pipelines.shards.publish import Progress
 
 if TYPE_CHECKING:
-    from lcm.scenes import Part, Source
+    from lcm.data.scenes import Part, Source
 
 
 @dataclass(frozen=True)

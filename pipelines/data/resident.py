@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from ray.exceptions import RayError
 
-from lcm.scenes import Part, Scenes
+from lcm.data.scenes import Part, Scenes
+from lcm.data.splits import rows_of, share_of
 from pipelines.data.chunk import Chunk
 from pipelines.data.decoding import Piece, read_piece, undamaged
-from pipelines.data.parts import rows_of, share_of
 from pipelines.data.table import Table
 from pipelines.data.tasks import fetch
 

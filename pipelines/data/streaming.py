@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lcm.data.scenes import Part, Scenes
+from lcm.data.splits import PARTS, share_of
 from lcm.errors import InputError
-from lcm.scenes import Part, Scenes
 from pipelines.data.decoding import Piece, read_piece, undamaged
-from pipelines.data.parts import PARTS, share_of
 from pipelines.data.table import Table
 from pipelines.data.tasks import run_tasks
 

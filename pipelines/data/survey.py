@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from lcm.data.schema import Attribute, Schema, Supervision
+from lcm.data.splits import PARTS, rows_of
 from lcm.errors import InputError
-from lcm.schema import Attribute, Schema, Supervision
 from pipelines.data.chunk import Chunk, Column
-from pipelines.data.parts import PARTS, rows_of
 from pipelines.shards.images import Size
 from pipelines.shards.limits import Limits
 
 if TYPE_CHECKING:
-    from lcm.scenes import Part
+    from lcm.data.scenes import Part
 
 Requested = Supervision | Literal["auto"]
 
@@ -28,28 +28,30 @@ class Names:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._first_shard: dict[str, str] = {}
-        self.words: dict[str, set[str]] = {}
+        self.categories: dict[str, set[str]] = {}
         self.values: Counter[str] = Counter()
 
     def add(self, columns: dict[str, Column], shard: str) -> None:
         for name, column in columns.items():
             first = self._first_shard.setdefault(name, shard)
-            if name in self.words and bool(self.words[name]) != bool(column.words):
-                here, there = ("words", "numbers") if column.words else ("numbers", "words")
+            if name in self.categories and bool(self.categories[name]) != bool(column.categories):
+                here, there = ("words", "numbers") if column.categories else ("numbers", "words")
                 raise InputError(f"{shard}: {name!r} holds {here} here, but {there} in {first}")
-            self.words.setdefault(name, set()).update(column.words)
+            self.categories.setdefault(name, set()).update(column.categories)
             self.values[name] += int(np.count_nonzero(~np.isnan(column.values)))
-            if len(self.words[name]) > self._limits.max_words:
+            if len(self.categories[name]) > self._limits.max_words:
                 raise InputError(
                     f"{shard}: {name!r} has more different words than data.max_words = {self._limits.max_words}, "
-                    f"such as {column.words[0]!r:.40}; write numbers without quotes, and leave out ids"
+                    f"such as {column.categories[0]!r:.40}; write numbers without quotes, and leave out ids"
                 )
-        if len(self.words) > self._limits.max_attributes:
+        if len(self.categories) > self._limits.max_attributes:
             raise InputError(f"{shard}: more attribute names than data.max_attributes = {self._limits.max_attributes}")
 
     @property
     def attributes(self) -> tuple[Attribute, ...]:
-        return tuple(Attribute(name=name, words=tuple(sorted(words))) for name, words in sorted(self.words.items()))
+        return tuple(
+            Attribute(name=name, categories=tuple(sorted(words))) for name, words in sorted(self.categories.items())
+        )
 
 
 class Survey:

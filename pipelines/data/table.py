@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Attribute, Schema
 from lcm.errors import InputError
-from lcm.scenes import Scenes
-from lcm.schema import Attribute, Schema
 from pipelines.data.chunk import Chunk, Column
 
 
@@ -67,13 +67,13 @@ class Table:
 def _fill(target: NDArray[np.float64], columns: dict[str, Column], axes: Sequence[Attribute], shard: str) -> None:
     for at, attribute in enumerate(axes):
         if column := columns.get(attribute.name):
-            if bool(column.words) != bool(attribute.words):
-                here, known = ("words", "numbers") if column.words else ("numbers", "words")
+            if bool(column.categories) != bool(attribute.categories):
+                here, known = ("words", "numbers") if column.categories else ("numbers", "words")
                 raise InputError(f"{shard}: {attribute.name!r} holds {here} here, but the model knows it as {known}")
-            target[:, at] = _recode(column, attribute.words) if column.words else column.values
+            target[:, at] = _recode(column, attribute.categories) if column.categories else column.values
 
 
 def _recode(column: Column, words: Sequence[str]) -> NDArray[np.float64]:
     places = {word: at for at, word in enumerate(words)}
-    codes = np.array([*map(places.get, column.words), None], np.float64)
+    codes = np.array([*map(places.get, column.categories), None], np.float64)
     return codes[np.nan_to_num(column.values, nan=-1).astype(np.int64)]

@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,19 +23,13 @@ MOST_ANNOTATION_BYTES = 2**31
 _SHARD_SCENES, _SHARD_BYTES = 2500, 2**26
 
 
-@dataclass(frozen=True)
-class Options:
-    label: str | None = None
-    scene: str | None = None
-    images: str | None = None
-    decimal: str | None = None
-
-
 class Conversion(NamedTuple):
     files: Sequence[storage.File]
     """All that is read."""
     jobs: Iterable[tuple[int, Job]]
     scenes: int = 0
+    left_out: Mapping[str, int] = {}
+    """How many of each thing the source holds and the shards do not, such as `{"crowd regions": 3}`."""
 
 
 def jobs_of(

@@ -5,7 +5,8 @@ from typing import Any
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.importers.annotated import Described, convert_described
-from pipelines.importers.base import Conversion, Options, blaming, choose_field, make_object, read_json
+from pipelines.importers.base import Conversion, blaming, choose_field, make_object, read_json
+from pipelines.importers.options import Options
 from pipelines.importers.pictures import Album, image_keys
 from pipelines.shards.finding import find_files
 

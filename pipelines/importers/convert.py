@@ -1,11 +1,9 @@
 """`lcm import`: a data set in one of the formats that users bring, as shards."""
 
-from dataclasses import asdict
-
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.importers import clevr, coco, folder, table, tfrecord
-from pipelines.importers.base import Options
+from pipelines.importers.options import Options
 from pipelines.shards.listing import fingerprint
 from pipelines.shards.publish import Progress, Written, publish
 
@@ -34,8 +32,8 @@ def import_data(
     if format not in _FORMATS:
         raise InputError(f"{format!r} is not one of the formats {', '.join(_FORMATS)}")
     convert, understood = _FORMATS[format]
-    options = Options(label, scene, images, decimal)
-    for name, value in asdict(options).items():
+    options = Options.model_validate({"label": label, "scene": scene, "images": images, "decimal": decimal})
+    for name, value in options.model_dump().items():
         if value is not None and name not in understood:
             raise InputError(f"--{name} has no meaning for the format {format}")
     storage.probe(out)

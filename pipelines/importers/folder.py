@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from lcm.errors import InputError
 from pipelines import storage
-from pipelines.importers.base import LIMITS, Conversion, Options, blaming, jobs_of, read_whole
+from pipelines.importers.base import LIMITS, Conversion, blaming, jobs_of, read_whole
+from pipelines.importers.options import Options
 from pipelines.importers.pictures import image_keys, is_image, load_images
 from pipelines.shards.finding import find_files
 from pipelines.shards.publish import Sample

@@ -15,7 +15,6 @@ from lcm.errors import InputError
 from pipelines.importers.base import (
     LIMITS,
     Conversion,
-    Options,
     blaming,
     choose_field,
     make_key,
@@ -24,6 +23,7 @@ from pipelines.importers.base import (
 )
 from pipelines.importers.cells import as_words, read_values
 from pipelines.importers.delimited import read_sheet
+from pipelines.importers.options import Options
 from pipelines.shards.finding import find_files
 from pipelines.shards.problems import Damage
 from pipelines.shards.publish import Job, Sample

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from lcm.errors import InputError
 from pipelines import storage
-from pipelines.importers.base import LIMITS, Conversion, Options, blaming, choose_field, jobs_of, make_object
+from pipelines.importers.base import LIMITS, Conversion, blaming, choose_field, jobs_of, make_object
 from pipelines.importers.examples import parse_example, read_records
+from pipelines.importers.options import Options
 from pipelines.shards.finding import find_files
 from pipelines.shards.images import encode_png
 from pipelines.shards.problems import Damage

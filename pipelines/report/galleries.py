@@ -10,9 +10,9 @@ from torch import Tensor
 from lcm.composing.composition import Composition
 from lcm.composing.editing import Set
 from lcm.composing.sampling import sample
+from lcm.data.scenes import Scenes
 from lcm.inference import Inference
 from lcm.model import Model
-from lcm.scenes import Scenes
 from pipelines.report.exhibits import Gallery, Picture, Strip
 from pipelines.report.figures import encode_picture
 from pipelines.report.pages import number
@@ -79,7 +79,7 @@ def _counterfactuals(model: Model, scenes: Scenes, seen: Inference) -> Iterator[
             values, scene = seen.objects.values[..., column], scenes[at : at + 1]
             quartiles = values.nanquantile(values.new_tensor([0.25, 0.75]), interpolation="nearest")
             level = float(quartiles[(quartiles - values[at, parent]).abs().argmax()])
-            change = Set(parent, cause, axes[column].words[int(level)] if axes[column].words else level)
+            change = Set(parent, cause, axes[column].categories[int(level)] if axes[column].categories else level)
             edits = model.edit(scene), model.edit(scene, change, propagate=False), model.edit(scene, change)
             title = f"{cause} = {number(change.value)}, under {predicate}"
             yield _strip(title, ("As read", "Without effects", "With effects"), _images(*edits))
@@ -102,5 +102,5 @@ def _traversals(model: Model, scenes: Scenes, seen: Scenes) -> Iterator[Strip]:
         values, scene_values = objects.values.clone(), objects.scene_values.clone()
         (values[:, 0, index] if index < own else scene_values[:, index - own]).copy_(levels)
         changed = model.vision.rewrite(reading, replace(objects, values=values, scene_values=scene_values), slots)
-        captions = [axis.words[int(level)] if axis.words else number(level) for level in levels.tolist()]
+        captions = [axis.categories[int(level)] if axis.categories else number(level) for level in levels.tolist()]
         yield _strip(axis.name, captions, model.vision.render(changed).image)

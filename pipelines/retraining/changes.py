@@ -5,11 +5,11 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
+from lcm.data.scenes import Scenes
 from lcm.graph import Edge
 from lcm.inference import Triples
 from lcm.metrics.graphs import compare_graphs
 from lcm.model import Model
-from lcm.scenes import Scenes
 from pipelines.retraining.decision import Changes
 from pipelines.retraining.views import names, views
 
@@ -58,7 +58,7 @@ class _Slopes:
         own, shared = names(self.model.found.attributes), names(self.model.found.scene_attributes)
         effect = own.index(edge.effect)
         cause = len(own) + shared.index(edge.cause) if edge.scope == "scene" else own.index(edge.cause)
-        variables = self.model.g_z.coding.variables
+        variables = self.model.g_z.expansion.variables
         units = variables[effect].scale / variables[cause].scale
         rows = self.jacobian[:, len(shared) + effect :: len(own)] * units
         if edge.scope == "scene":

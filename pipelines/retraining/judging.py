@@ -6,9 +6,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lcm.data.scenes import Scenes, Source
 from lcm.inference import squared_errors
 from lcm.model import Model
-from lcm.scenes import Scenes, Source
 from pipelines.applying import batch_size
 from pipelines.retraining.changes import find_changes
 from pipelines.retraining.contest import contest

@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Attribute
 from lcm.model import Model
-from lcm.scenes import Scenes
-from lcm.schema import Attribute
-from lcm.structure.coding import Variable
+from lcm.scm.basis import Variable
 
 
 def names(axes: Sequence[Attribute]) -> list[str]:
@@ -18,7 +18,7 @@ def names(axes: Sequence[Attribute]) -> list[str]:
 
 def variables(model: Model) -> dict[str, Variable]:
     """How the model codes each attribute of its objects."""
-    return dict(zip(names(model.found.attributes), model.g_z.coding.variables, strict=False))
+    return dict(zip(names(model.found.attributes), model.g_z.expansion.variables, strict=False))
 
 
 def shared_attributes(current: Model, candidate: Model) -> list[str]:

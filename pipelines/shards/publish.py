@@ -134,9 +134,10 @@ def _write_shard(url: str, job: Job, first: int, annotate: float) -> Contents | 
 def _members(sample: Sample, annotated: bool) -> list[tuple[str, bytes | None]]:
     """Training may see every label, and the attributes of scenes that are annotated or have no image."""
     known = sample.truth if sample.record is None else sample.record
-    shown = {name: value for name, value in (known or {}).items() if name in ("objects", "scene")}
+    shown = {name: value for name, value in (known or {}).items() if name in ("objects", "scene", "group", "time")}
     if shown and sample.image and not annotated:
-        shown = {"objects": [{"label": item["label"]} if "label" in item else {} for item in shown["objects"]]}
+        shown.pop("scene", None)
+        shown |= {"objects": [{"label": item["label"]} if "label" in item else {} for item in shown["objects"]]}
     record, truth = (orjson.dumps(part, option=_NUMPY) if part else None for part in (shown, sample.truth))
     return [(sample.ending, sample.image), ("json", record), ("truth.json", truth), ("mask.png", sample.mask)]
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from lcm.data.schema import Supervision
 from lcm.errors import InputError
 from lcm.graph import Graph
-from lcm.schema import Supervision
 from pipelines import storage
 from pipelines.config_files import apply_file
 from pipelines.settings import Settings, differences, to_yaml

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lcm.schema import Schema
+from lcm.data.schema import Schema
 from pipelines.settings import Settings
 
 

@@ -29,9 +29,9 @@ from ray.train.v2.api.train_fn_utils import get_context
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from lcm.data.scenes import Source
+from lcm.distributed import Communicator, ProcessGroup, SingleProcess
 from lcm.errors import InputError
-from lcm.scenes import Source
-from lcm.team import ProcessGroup, Solo, Team
 from pipelines.resources import embedded
 from pipelines.training.backend import Register, Rendezvous
 from pipelines.training.folder import RunFolder
@@ -44,7 +44,7 @@ from pipelines.training.worker import fit
 if TYPE_CHECKING:
     from pipelines.data.prepared import Prepared
 
-Body = Callable[[Job, Source, Team, torch.device, Watch], Any]
+Body = Callable[[Job, Source, Communicator, torch.device, Watch], Any]
 
 
 class WorkersLost(Exception):
@@ -174,9 +174,9 @@ def _work(job: Job, data: "Prepared", plan: Plan, board: ActorHandle, body: Body
         device = torch.device("cpu")
     report = Poster(board) if rank == 0 else unwatched
     try:
-        team = ProcessGroup(device) if size > 1 else Solo()
-        report(Status("workers", detail=f"{_whereabouts(team)} ({device.type})"))
-        return body(job, data.source(rank, size), team, device, report)
+        comm = ProcessGroup(device) if size > 1 else SingleProcess()
+        report(Status("workers", detail=f"{_whereabouts(comm)} ({device.type})"))
+        return body(job, data.source(rank, size), comm, device, report)
     except RuntimeError as error:
         # A worker's peers notice that it is gone before Ray does, and gloo tells them with a plain RuntimeError.
         origin = traceback.extract_tb(error.__traceback__)[-1]
@@ -185,7 +185,7 @@ def _work(job: Job, data: "Prepared", plan: Plan, board: ActorHandle, body: Body
         raise
 
 
-def _whereabouts(team: Team) -> str:
+def _whereabouts(comm: Communicator) -> str:
     address = ray.util.get_node_ip_address().encode().ljust(64)
-    addresses = team.gather(torch.tensor([list(address)], dtype=torch.uint8)).tolist()
-    return f"{team.size} on {', '.join(sorted({bytes(codes).decode().strip() for codes in addresses}))}"
+    addresses = comm.gather(torch.tensor([list(address)], dtype=torch.uint8)).tolist()
+    return f"{comm.size} on {', '.join(sorted({bytes(codes).decode().strip() for codes in addresses}))}"

@@ -6,10 +6,10 @@ from contextlib import closing
 
 import torch
 
+from lcm.data.scenes import Part, Source
+from lcm.distributed import Communicator, SingleProcess
 from lcm.errors import InputError
 from lcm.model import Model
-from lcm.scenes import Part, Source
-from lcm.team import Solo, Team
 from lcm.training import Progress, Trainer
 from pipelines import storage
 from pipelines.training.folder import RunFolder
@@ -19,22 +19,22 @@ from pipelines.training.status import Status, Watch, unwatched
 
 __all__ = ["Job", "fit", "steps"]
 
-SOLO = Solo()
+SINGLE_PROCESS = SingleProcess()
 _SHOWN_TERMS = ("loss", "reconstruction", "nll", "h")
 
 
 def fit(
     job: Job,
     source: Source,
-    team: Team = SOLO,
+    comm: Communicator = SINGLE_PROCESS,
     device: torch.device | str = "cpu",
     report: Watch = unwatched,
     assess: Part | None = None,
 ) -> dict[str, float]:
     """Train from the last checkpoint to the end. Returns the model's assessment on the part `assess`, if any."""
-    trainer, resumed = _restore(job, source, team, device)
+    trainer, resumed = _restore(job, source, comm, device)
     stage, detail = "", ""
-    for progress in _run(job, trainer, team, resumed):
+    for progress in _run(job, trainer, comm, resumed):
         if progress.terms or progress.stage != stage:
             stage = progress.stage
             detail = "  ".join(f"{name} {progress.terms[name]:.4g}" for name in _SHOWN_TERMS if name in progress.terms)
@@ -43,25 +43,25 @@ def fit(
 
 
 def steps(
-    job: Job, source: Source, team: Team = SOLO, device: torch.device | str = "cpu"
+    job: Job, source: Source, comm: Communicator = SINGLE_PROCESS, device: torch.device | str = "cpu"
 ) -> Generator[tuple[Trainer, Progress], None, None]:
     """Train from the last checkpoint, and yield after each step. The model is written only if the end is reached."""
-    trainer, resumed = _restore(job, source, team, device)
-    with closing(_run(job, trainer, team, resumed)) as run:
+    trainer, resumed = _restore(job, source, comm, device)
+    with closing(_run(job, trainer, comm, resumed)) as run:
         for progress in run:
             yield trainer, progress
 
 
-def _restore(job: Job, source: Source, team: Team, device: torch.device | str) -> tuple[Trainer, int]:
+def _restore(job: Job, source: Source, comm: Communicator, device: torch.device | str) -> tuple[Trainer, int]:
     folder = RunFolder(job.out)
     if not storage.exists(folder.path("run.json")):
         raise InputError(f"{folder.url}: the node {os.uname().nodename} cannot see it; use S3 or a shared disk")
-    resumed = int(team.agree(torch.tensor(max(folder.checkpoints(), default=0))))
+    resumed = int(comm.broadcast(torch.tensor(max(folder.checkpoints(), default=0))))
     trainer = Trainer(
         job.settings.recipe,
         job.schema,
         source,
-        team,
+        comm,
         device,
         start=Model.from_bytes(job.start) if job.start else None,
         perception=Model.from_bytes(job.perception) if job.perception else None,
@@ -70,9 +70,9 @@ def _restore(job: Job, source: Source, team: Team, device: torch.device | str) -
     return trainer, resumed
 
 
-def _run(job: Job, trainer: Trainer, team: Team, resumed: int) -> Generator[Progress, None, None]:
+def _run(job: Job, trainer: Trainer, comm: Communicator, resumed: int) -> Generator[Progress, None, None]:
     """The first worker alone writes."""
-    if team.rank != 0:
+    if comm.rank != 0:
         yield from trainer.run(job.until)
         _validate(job, trainer)
         return

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.drawing import draw
-from lcm.memory import MemorySource
+from lcm.data.sources import MemorySource
 from lcm.settings import Recipe
 from lcm.training import Trainer
 from lcm.worlds.mechanical import Law, MechanicalWorld, Node, Predicate, Term

@@ -1,7 +1,7 @@
 import pytest
 
+from lcm.data.schema import Schema
 from lcm.errors import InputError
-from lcm.schema import Schema
 from pipelines.settings import Settings, override
 from tune.ledger import TrialRecord
 from tune.space import DEFAULT_RANGES, Space

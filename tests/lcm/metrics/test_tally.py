@@ -6,12 +6,12 @@ import torch
 from scipy.stats import f_oneway, rankdata, spearmanr
 from sklearn.metrics import adjusted_rand_score, f1_score
 
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Attribute, Schema
 from lcm.graph import Edge, Graph
 from lcm.inference import Inference, Triples
 from lcm.metrics import Tally, attributes, measure, score
 from lcm.metrics.attributes import Column, association
-from lcm.scenes import Scenes
-from lcm.schema import Attribute, Schema
 
 S, K = 40, 3
 FOUND = Schema(supervision="labels", attributes=(Attribute(name="x"), Attribute(name="z0"), Attribute(name="z1")))

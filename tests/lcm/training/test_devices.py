@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map
 
 from benchmarks.drawing import draw, scenes_of, schema_of
 from lcm.composing.editing import Add, Set
-from lcm.memory import MemorySource
+from lcm.data.sources import MemorySource
 from lcm.model import Model
 from lcm.settings import Recipe
 from lcm.training import Trainer

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from benchmarks.drawing import draw, scenes_of, schema_of
-from lcm.memory import MemorySource
+from lcm.data.sources import MemorySource
 from lcm.settings import Recipe
 from lcm.training import Trainer
 from lcm.worlds.catalogue import make_world

@@ -5,15 +5,15 @@ import pytest
 import torch
 
 import lcm
+from lcm.data.schema import Attribute
+from lcm.data.sources import MemorySource
+from lcm.data.subsample import draw_sample
+from lcm.distributed import SingleProcess
 from lcm.errors import InputError
-from lcm.memory import MemorySource
 from lcm.model import Model
-from lcm.schema import Attribute
 from lcm.settings import Recipe
-from lcm.team import Solo
 from lcm.training import Diverged, Trainer
 from lcm.training.assessment import unread_attributes
-from lcm.training.sample import draw_sample
 
 RECIPE = Recipe(structure={"relax_steps": 12, "joint_steps": 8}, lagrangian={"interval": 3})
 
@@ -52,7 +52,7 @@ def test_a_warm_start_copes_with_a_new_attribute_and_label(stacked, stacked_mode
 
 def test_the_sample_is_bounded_and_ignores_the_order_of_the_data(stacked):
     samples = [
-        draw_sample(MemorySource(scenes), "train", Solo(), 300)
+        draw_sample(MemorySource(scenes), "train", SingleProcess(), 300)
         for scenes in (stacked.scenes, stacked.scenes[torch.arange(1199, -1, -1)])
     ]
     assert torch.equal(samples[0].identity, samples[1].identity)
@@ -100,7 +100,7 @@ def test_an_attribute_that_perception_only_guesses_gets_no_edge(stacked, monkeyp
 
 
 def test_an_attribute_is_unread_when_its_error_exceeds_its_spread(stacked_model):
-    scales = torch.tensor([variable.scale for variable in stacked_model.g_z.coding.variables[:-1]])
+    scales = torch.tensor([variable.scale for variable in stacked_model.g_z.expansion.variables[:-1]])
     errors = scales * torch.tensor([0.1, 1.5, 0.9, 0.0, 2.0])
     vision = SimpleNamespace(error=errors[:4], scene_error=errors[4:])
     assert unread_attributes(SimpleNamespace(vision=vision, found=stacked_model.found, g_z=stacked_model.g_z)) == [1, 4]

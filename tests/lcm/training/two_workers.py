@@ -9,9 +9,9 @@ import torch
 import torch.distributed as dist
 
 from benchmarks.drawing import scenes_of, schema_of
-from lcm.memory import MemorySource
+from lcm.data.sources import MemorySource
+from lcm.distributed import ProcessGroup
 from lcm.settings import Recipe
-from lcm.team import ProcessGroup
 from lcm.training import Trainer
 from lcm.worlds.tabletop import Tabletop
 
@@ -35,8 +35,8 @@ jobs = {
     ),
 }
 for name, (data, its_schema, recipe) in jobs.items():
-    source, team = MemorySource(data, 0, rank, size), ProcessGroup(torch.device("cpu"))
-    trainer = Trainer(recipe, its_schema, source, team, dtype=torch.float64)
+    source, comm = MemorySource(data, 0, rank, size), ProcessGroup(torch.device("cpu"))
+    trainer = Trainer(recipe, its_schema, source, comm, dtype=torch.float64)
     logs = [(progress.stage, progress.terms) for progress in trainer.run()]
     weights = [each.weights for each in trainer.model.g_z.structure.equations()] + list(trainer.model.parameters())
     edges = [(edge.cause, edge.effect, edge.predicate) for edge in trainer.model.graph.edges]

@@ -10,15 +10,15 @@ import pytest
 import torch
 import webdataset
 
+from lcm.data.schema import Attribute, Schema
 from lcm.errors import InputError
-from lcm.schema import Attribute, Schema
 from pipelines.data.mapping import read_batches
 from pipelines.data.settings import DataSettings
 from pipelines.shards.listing import list_shards
 
 SCHEMA = Schema(
     supervision="anchored",
-    attributes=(Attribute(name="tone", words=("blue", "red")), Attribute(name="x")),
+    attributes=(Attribute(name="tone", categories=("blue", "red")), Attribute(name="x")),
     scene_attributes=(Attribute(name="light"),),
     labels=("ball", "cube"),
     max_objects=3,
@@ -110,7 +110,7 @@ def test_values_as_people_write_them(handmade, tmp_path):
     objects = b'[{"label": 3, "attributes": {"p": [1, 2], "on": true}}, {"label": 3.0, "attributes": {"p_0": NaN}}, {}]'
     schema = Schema(
         supervision="attributes",
-        attributes=(Attribute(name="on", words=("true",)), Attribute(name="p_0"), Attribute(name="p_1")),
+        attributes=(Attribute(name="on", categories=("true",)), Attribute(name="p_0"), Attribute(name="p_1")),
         labels=("3",),
     )
     scenes = read(handmade.tar(tmp_path / "a.tar", [("0.json", b'{"objects": %s}' % objects)]), schema).scenes

@@ -7,12 +7,12 @@ import pytest
 import ray
 import torch
 
+from lcm.data.scenes import Scenes
+from lcm.data.splits import PARTS, identities, rows_of
 from lcm.errors import InputError
-from lcm.scenes import Scenes
 from pipelines import storage
 from pipelines.data import decoding, resident
 from pipelines.data.mapping import map_shards
-from pipelines.data.parts import PARTS, identities, rows_of
 from pipelines.data.prepared import prepare
 from pipelines.data.settings import DataSettings
 from pipelines.data.tasks import fetch, run_tasks

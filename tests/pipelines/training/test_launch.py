@@ -15,11 +15,11 @@ TWO = Plan(workers=2, min_workers=2, cpus=1, gpus=0, threads=1)
 
 
 def test_a_killed_worker_is_replaced(tmp_path, quick, small):
-    def body(job, source, team, device, report):
-        if team.rank == 1 and not (tmp_path / "killed").exists():
+    def body(job, source, comm, device, report):
+        if comm.rank == 1 and not (tmp_path / "killed").exists():
             (tmp_path / "killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return team.gather(torch.tensor([sum(map(len, source.scan("train", 64)))])).tolist()
+        return comm.gather(torch.tensor([sum(map(len, source.scan("train", 64)))])).tolist()
 
     seen = []
     shares = launch(Job(quick, small.schema, str(tmp_path)), small, TWO, seen.append, body)
@@ -31,23 +31,23 @@ def test_a_killed_worker_is_replaced(tmp_path, quick, small):
 def test_a_peer_that_hangs_up_while_gradients_travel_counts_as_lost(tmp_path, quick, small):
     """The peer stays alive, so the news comes from the collective and not from Ray."""
 
-    def body(job, source, team, device, report):
-        if team.rank == 1:
+    def body(job, source, comm, device, report):
+        if comm.rank == 1:
             torch.distributed.destroy_process_group()
             time.sleep(60)
-        team.sum_during(torch.ones(1), lambda: None)
+        comm.sum_during(torch.ones(1), lambda: None)
 
     with pytest.raises(WorkersLost):
         launch(Job(override(quick, {"run.max_failures": 0}), small.schema, str(tmp_path)), small, TWO, body=body)
 
 
 def test_a_bug_on_one_worker_is_not_retried(tmp_path, quick, small):
-    def body(job, source, team, device, report):
-        if team.rank == 1:
+    def body(job, source, comm, device, report):
+        if comm.rank == 1:
             with (tmp_path / "attempts").open("a") as attempts:
                 attempts.write("x")
             torch.zeros(2) @ torch.zeros(3)
-        team.sum(torch.ones(1))
+        comm.sum(torch.ones(1))
 
     with pytest.raises(RuntimeError, match="inconsistent tensor size") as failure:
         launch(Job(quick, small.schema, str(tmp_path)), small, TWO, body=body)

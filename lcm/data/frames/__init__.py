@@ -1,0 +1,1 @@
+"""Tables with a row per object, from files and data frames, as scenes. The importer and `lcm.fit` share it."""

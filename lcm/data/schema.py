@@ -1,0 +1,32 @@
+"""What a data set holds: its attributes, labels and images, and so the supervision that it allows."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Supervision = Literal["attributes", "anchored", "labels", "none"]
+
+FEWEST_SCENES = 50
+"""Training needs at least this many training scenes."""
+
+
+class Attribute(BaseModel):
+    """A named attribute. With `words`, its values are stored as indexes into them; without, they are numbers."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    categories: tuple[str, ...] = ()
+
+
+class Schema(BaseModel):
+    """The meaning of the axes of `Scenes`. `image_size` is the (height, width) at which the model sees images."""
+
+    model_config = ConfigDict(frozen=True)
+
+    supervision: Supervision
+    attributes: tuple[Attribute, ...] = ()
+    scene_attributes: tuple[Attribute, ...] = ()
+    labels: tuple[str, ...] = ()
+    max_objects: int = 0
+    image_size: tuple[int, int] | None = None

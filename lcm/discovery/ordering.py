@@ -1,0 +1,97 @@
+"""Local search over causal orders, and which of the resulting directions the data decides."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from lcm.discovery.families import Families, Order
+from lcm.discovery.score import Gain
+
+SWEEPS = 6
+EQUIVALENTS = 64
+"""The most orders to visit among those that fit as well as the best."""
+
+
+@dataclass(frozen=True)
+class Direction:
+    loss: float | None  # of held-out likelihood with the edge turned round; None if the constraints forbid that
+    decided: bool
+
+
+def best_order(families: Families, order: Order) -> Order:
+    """Move each attribute in turn to its best place, until none moves."""
+    for _ in range(SWEEPS):
+        start = order
+        for target in start:
+            moves = [
+                move for other in sorted(families.near[target]) for move in _passing(families, order, target, other)
+            ]
+            worth = {move: _worth(families, order, move) for move in dict.fromkeys(moves)}
+            if worth and max(worth.values()) > 1:
+                order = max(worth, key=worth.__getitem__)
+        if order == start:
+            break
+    return order
+
+
+def directions(families: Families, order: Order) -> dict[tuple[int, int], Direction]:
+    """By (cause, effect). An edge is undecided if some order turns it and fits as well, with no more edges."""
+    score, edges = families.score, _edges(families, order)
+    losses: dict[tuple[int, int], float] = {}
+    undecided: set[tuple[int, int]] = set()
+    queue, seen = [order], {edges}
+    for current in queue:
+        for cause, effect in sorted(_edges(families, current)):
+            for move in (*_passing(families, current, effect, cause), *_passing(families, current, cause, effect)):
+                gain, added, _ = _compare(families, order, move)
+                turned = {(a, b) for a, b in edges if move.index(b) < move.index(a)}
+                losses |= {edge: min(losses.get(edge, torch.inf), -gain.nats) for edge in turned}
+                if added <= 0 and -gain.nats < 3 + 3 * gain.error + score.min_gain * score.objects / 2:
+                    undecided |= turned
+                    if (found := _edges(families, move)) not in seen and len(seen) < EQUIVALENTS:
+                        seen.add(found)
+                        queue.append(move)
+    for cause, effect in edges:
+        if cause in score.constraints.required[effect] or effect not in score.constraints.allowed[cause]:
+            losses.pop((cause, effect), None)
+    return {edge: Direction(losses.get(edge), edge not in undecided or edge not in losses) for edge in edges}
+
+
+def _edges(families: Families, order: Order) -> frozenset[tuple[int, int]]:
+    return frozenset(
+        (cause, each) for each in order for cause in families.under(order, each).causes.intersection(order)
+    )
+
+
+def _passing(families: Families, order: Order, target: int, other: int) -> Iterator[Order]:
+    """Orders in which `target` has just passed `other`: alone, and with the kin that must keep to one side of it."""
+    ahead = order.index(other) < order.index(target)
+    walk = order[::-1] if ahead else order
+    start, end = walk.index(target), walk.index(other)
+    kin = [target]
+    for each in walk[start + 1 : end]:
+        links = ((each, one) if ahead else (one, each) for one in kin)
+        if any(cause in families.under(order, effect).causes for cause, effect in links):
+            kin.append(each)
+    for moved in dict.fromkeys([(target,), tuple(kin)]):
+        move = (*(each for each in walk[: end + 1] if each not in moved), *moved, *walk[end + 1 :])
+        move = move[::-1] if ahead else move
+        if families.score.constraints.respects(move):
+            yield move
+
+
+def _worth(families: Families, order: Order, move: Order) -> float:
+    gain, _, price = _compare(families, order, move)
+    return gain.nats - price
+
+
+def _compare(families: Families, order: Order, move: Order) -> tuple[Gain, int, float]:
+    """The gain of `move` over `order`, the edges that it adds, and their price."""
+    shifted = [target for place, target in enumerate(order) if set(order[:place]) != set(move[: move.index(target)])]
+    pairs = [(families.under(move, target), families.under(order, target)) for target in shifted]
+    changed = [(new, old) for new, old in pairs if new is not old]
+    if not changed:
+        return Gain(0.0, 0.0), 0, 0.0
+    gain = families.score.gain(torch.stack([new.log_prob - old.log_prob for new, old in changed]).sum(0))
+    return gain, sum(new.edges - old.edges for new, old in changed), sum(new.price - old.price for new, old in changed)

@@ -1,0 +1,130 @@
+"""Where the search's questions are decided: the sample, the workers that hold it, and the standard of proof."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from lcm.discovery.constraints import Constraints
+from lcm.distributed import Communicator
+from lcm.scm.equation import observed, pick
+from lcm.scm.likelihood import remembering
+from lcm.scm.table import Column, Table
+
+FOLDS = 5
+FALSE_ALARM = 0.01
+"""The chance, at most about, that a search on independent data asserts any edge."""
+FAINT = 0.005
+"""Pairs with less posterior than this are left out when a relation's equations are fitted."""
+
+
+@dataclass(frozen=True)
+class Gain:
+    """A difference in held-out log-likelihood between two models on the same rows, and its standard error."""
+
+    nats: float
+    error: float
+
+    def exceeds(self, price: float) -> bool:
+        return self.nats > max(price, 2 * self.error)
+
+
+class CrossValidatedScore:
+    """Each worker holds its own scenes in `table`; every figure that decides anything is summed over the comm."""
+
+    def __init__(self, table: Table, comm: Communicator, constraints: Constraints, min_gain: float) -> None:
+        self.table, self.comm, self.constraints, self.min_gain = table, comm, constraints, min_gain
+        self.expansion = table.expansion
+        self.objects, self.pairs = comm.sum(torch.tensor([len(table), len(table.pairs)])).tolist()
+        # A held-out likelihood ratio exceeds M/α with chance under α/M. M counts the features of every effect.
+        self.threshold = math.log(max(2 * len(self.expansion.owners) * len(self.expansion.effects), 1) / FALSE_ALARM)
+        self.terms = remembering(table)
+
+    def price(self, rows: float, repeats: float = 1.0) -> float:
+        """The nats that an edge must earn on so many rows: more than chance gives, and more than slight misfit does.
+
+        Chance gives more where the rows count each case several times over.
+        """
+        return max(repeats * self.threshold, self.min_gain * rows)
+
+    def gain(self, difference: Tensor) -> Gain:
+        """From each row's weighted difference. Rows where either model lacks a value (NaN) are left out."""
+        known = difference.nan_to_num().double()
+        sums = self.comm.sum(torch.stack([known.sum(), known @ known, (known != 0).sum()])).tolist()
+        return Gain(sums[0], math.sqrt(max(sums[1] - sums[0] ** 2 / max(sums[2], 1), 0)))
+
+    def total(self, values: Tensor) -> float:
+        return float(self.comm.sum(values.sum(dtype=torch.float64)))
+
+    @cached_property
+    def ordinary(self) -> Tensor:
+        """[N]: near 1, and near 0 for objects with a value so far out that it would rule a least-squares fit."""
+        numbers = [index for index, variable in enumerate(self.expansion.variables) if not variable.discrete]
+        return 1 / (1 + (self.table.filled[numbers] / 6).square().square().sum(0))
+
+
+class Members:
+    """The distinct objects on one side of some pairs. With None for their `side`, the rows are all the objects."""
+
+    def __init__(self, table: Table, side: Tensor | None) -> None:
+        self.objects, self.of_row, self.fold_sizes = side, side, table.fold_sizes
+        if side is not None:
+            count = side.bincount(minlength=len(table))
+            self.objects, self.of_row = count.nonzero()[:, 0], (count > 0).cumsum(0)[side] - 1
+            self.first_rows = (count.cumsum(0) - count)[self.objects]  # if the rows are sorted by this side
+            self.fold_sizes = table.fold[self.objects].bincount(minlength=table.folds).tolist()
+
+    def sum(self, values: Tensor) -> Tensor:
+        """[rows] -> [members]"""
+        return (
+            values if self.of_row is None else values.new_zeros(len(self.first_rows)).index_add(0, self.of_row, values)
+        )
+
+    def spread(self, values: Tensor) -> Tensor:
+        """[outputs, members] -> [outputs, rows]"""
+        return values if self.of_row is None else pick(values, self.of_row)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Weighted cases to fit an equation on: every object, or pairs of a subject and its parent, by subject."""
+
+    table: Table
+    weight: Tensor
+    subject: Tensor | None = None
+    parent: Tensor | None = None
+
+    @classmethod
+    def related(cls, table: Table, posterior: Tensor) -> Self:
+        """The pairs of a relation, from its posterior [P]."""
+        chosen = table.pairs.by_subject[(posterior > FAINT)[table.pairs.by_subject]]
+        return cls(table, posterior[chosen], table.pairs.subject[chosen], table.pairs.object[chosen])
+
+    def pick(self, per_object: Tensor) -> Tensor:
+        return per_object if self.subject is None else per_object.index_select(0, self.subject)
+
+    def both(self, per_object: Tensor) -> Tensor:
+        """[rows]: the subject's value, times the parent's if there is one."""
+        return self.pick(per_object) if self.parent is None else self.pick(per_object) * per_object[self.parent]
+
+    def per_object(self, values: Tensor) -> Tensor:
+        """[N]: the sum of `values` over the rows of each subject."""
+        return values if self.subject is None else values.new_zeros(len(self.table)).index_add(0, self.subject, values)
+
+    @cached_property
+    def fold(self) -> Tensor:
+        return self.pick(self.table.fold)
+
+    @cached_property
+    def subjects(self) -> Members:
+        return Members(self.table, self.subject)
+
+    @cached_property
+    def parents(self) -> Members:
+        return Members(self.table, self.parent)
+
+    def seen(self, target: int, columns: tuple[Column, ...]) -> Tensor:
+        return observed(self.table, target, columns, self.subject, self.parent)

@@ -1,0 +1,180 @@
+"""From values in the user's units to standardised values, and on to the features that mechanisms are made of."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Schema
+
+DEGREE = 15
+"""The highest degree of a number's features."""
+FEW_VALUES = 6
+"""A number that takes no more values than this is modelled as a word is."""
+COMMON_WORDS = 32
+"""As causes, only this many of an attribute's most common words are told apart."""
+FINEST = 0.02
+"""The finest resolution, in standard deviations. It keeps the likelihood of an exact function finite."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One attribute, or the label. Its features are piecewise linear between knots, and orthonormal on the data.
+
+    A number's first feature is the number itself, and later ones bend more and more. A discrete variable is coded by
+    the index of its level, and has contrasts for features. A constant has no features.
+    """
+
+    discrete: bool
+    centre: float
+    scale: float
+    resolution: float  # in standard deviations: the width of the noise that training adds to it as an effect
+    knots: Tensor  # [knots] float64: the levels in the user's units if discrete, else standardised quantiles
+    mass: Tensor  # [knots] float64
+    basis: Tensor  # [knots, features] float64
+
+    @property
+    def width(self) -> int:
+        return self.basis.shape[1]
+
+    def encode(self, raw: Tensor) -> Tensor:
+        """Standardised values, or indexes of levels; NaN stays NaN, and an unknown level becomes it."""
+        if not self.discrete:
+            return (raw - self.centre) / self.scale
+        index = torch.searchsorted(self.knots, raw.contiguous()).clamp_max(len(self.knots) - 1)
+        return torch.where(self.knots[index] == raw, index.to(raw.dtype), torch.nan)
+
+    def decode(self, coded: Tensor) -> Tensor:
+        if not self.discrete:
+            return coded * self.scale + self.centre
+        if not self.width:  # a constant
+            return self.knots[self.mass.argmax()].expand_as(coded)
+        return torch.where(coded.isnan(), torch.nan, self.knots[coded.nan_to_num().long()])
+
+    def rank(self, coded: Tensor) -> Tensor:
+        """Roughly the share of the data below each value."""
+        index = (
+            coded.long() if self.discrete else torch.bucketize(coded.double(), self.knots[1:] - self.knots.diff() / 2)
+        )
+        return (self.mass.cumsum(0) - self.mass / 2)[index]
+
+    def draw(self, quantile: Tensor) -> Tensor:
+        """Values in the user's units, distributed as in the data if `quantile` is uniform."""
+        knots = self.knots[torch.searchsorted(self.mass.cumsum(0)[:-1], quantile.contiguous())]
+        return knots if self.discrete else self.decode(knots)
+
+    def features(self, coded: Tensor, slopes: bool = False) -> Tensor:
+        """[features, N], or their derivatives. Past the outermost knots, only the linear feature goes on."""
+        if not self.width:
+            return coded.new_zeros(0, len(coded))
+        basis = self.basis.to(coded.dtype).T
+        knots = torch.arange(len(self.knots), device=coded.device) if self.discrete else self.knots
+        knots = knots.to(coded.dtype)
+        left = (torch.searchsorted(knots, coded.detach().contiguous(), right=True) - 1).clamp(0, len(knots) - 2)
+        slope = (basis.diff(dim=1) / knots.diff()).index_select(1, left)
+        inside = coded.clamp(knots[0], knots[-1])
+        if slopes:
+            return torch.cat([slope[:1], slope[1:] * (inside == coded)])
+        features = basis.index_select(1, left) + slope * (inside - knots[left])
+        return torch.cat([features[:1] + slope[:1] * (coded - inside), features[1:]])
+
+
+@dataclass(frozen=True)
+class BasisExpansion:
+    """The V variables of an object: its D attributes, the G attributes of its scene, and last its label.
+
+    Their features are numbered together, after feature 0, which is the constant 1.
+    """
+
+    attributes: int
+    variables: tuple[Variable, ...]
+
+    @property
+    def label(self) -> int:
+        return len(self.variables) - 1
+
+    @cached_property
+    def effects(self) -> tuple[int, ...]:
+        """The attributes that vary, and so have an equation."""
+        return tuple(index for index in range(self.attributes) if self.variables[index].width)
+
+    @cached_property
+    def owners(self) -> tuple[int, ...]:
+        """The variable of each feature; −1 for the constant."""
+        return (-1, *(index for index, variable in enumerate(self.variables) for _ in range(variable.width)))
+
+    def span(self, variable: int) -> range:
+        """The features of a variable."""
+        start = 1 + sum(earlier.width for earlier in self.variables[:variable])
+        return range(start, start + self.variables[variable].width)
+
+    def encode(self, scenes: Scenes) -> Tensor:
+        """[V, N] float64: the coded variables of all objects, scene by scene."""
+        return torch.stack([each.encode(raw) for each, raw in zip(self.variables, flatten(scenes), strict=True)])
+
+
+def flatten(scenes: Scenes) -> Tensor:
+    """[V, N] float64: the variables of all objects in the user's units."""
+    scene, slot = scenes.present.nonzero(as_tuple=True)
+    labels = scenes.labels[scene, slot].double()
+    return torch.cat([scenes.values[scene, slot].T, scenes.scene_values[scene].T, labels[None]])
+
+
+def fit_expansion(scenes: Scenes, schema: Schema) -> BasisExpansion:
+    """The expansion of a sample. It follows any change of units, so nothing after it can depend on them."""
+    words = [len(attribute.categories) for attribute in (*schema.attributes, *schema.scene_attributes)]
+    columns = flatten(scenes).cpu()
+    variables = [_fit_variable(column, count) for column, count in zip(columns[:-1], words, strict=True)]
+    # An object without a label is of a class of its own, rather than missing from every equation that reads labels.
+    labels = torch.arange(-1.0, len(schema.labels), dtype=torch.float64)
+    return BasisExpansion(len(schema.attributes), (*variables, _discrete(columns[-1], labels)))
+
+
+def _fit_variable(column: Tensor, words: int) -> Variable:
+    seen = column[column.isfinite()]
+    if words:
+        return _discrete(seen, torch.arange(words, dtype=torch.float64))
+    distinct = seen.unique()
+    if len(distinct) <= FEW_VALUES:
+        return _discrete(seen, distinct if len(distinct) else column.new_zeros(1))
+    return _continuous(seen, float(distinct.diff().median()) if len(distinct) <= len(seen) / 4 else 0.0)
+
+
+def _discrete(seen: Tensor, levels: Tensor) -> Variable:
+    counts = (seen[:, None] == levels).sum(0).double()
+    mass = (counts + 1e-9) / (counts + 1e-9).sum()
+    common = counts.argsort(descending=True, stable=True)[1 : min(int((counts > 0).sum()), COMMON_WORDS)]
+    basis = _orthonormal(torch.eye(len(levels), dtype=torch.float64)[:, common], mass)
+    return Variable(True, 0.0, 1.0, 0.0, levels, mass, basis)
+
+
+def _continuous(seen: Tensor, step: float) -> Variable:
+    tamed = seen.clamp(*seen.quantile(seen.new_tensor([0.005, 0.995])))
+    centre, scale = float(tamed.mean()), float(tamed.std()) or float(seen.std())
+    values = ((seen - centre) / scale).sort().values
+    ranks = (1 - torch.linspace(0, math.pi, 65, dtype=torch.float64).cos()) / 2  # denser in the tails
+    knots = torch.cat([values.quantile(ranks), torch.linspace(values[0], values[-1], 33, dtype=torch.float64)])
+    knots = knots.round(decimals=3).unique()
+    mass = torch.bucketize(values, (knots[1:] + knots[:-1]) / 2).bincount(minlength=len(knots)) + 0.05
+    mass = mass.double() / mass.sum()
+    # Half rank and half value, so that both the crowded and the sparse parts of the range are resolved.
+    spread = knots.asinh()
+    position = mass.cumsum(0) - mass / 2 + (spread - spread[0]) / (spread[-1] - spread[0]) - 1
+    degrees = torch.tensor([2, 3, 1, *range(4, DEGREE + 1)], dtype=torch.float64)
+    curves = torch.cat([knots[:, None], (degrees * position.acos()[:, None]).cos()], dim=1)
+    width = min(DEGREE + 1, len(values.unique()) - 1)
+    return Variable(False, centre, scale, max(step / scale, FINEST), knots, mass, _orthonormal(curves[:, :width], mass))
+
+
+def _orthonormal(curves: Tensor, mass: Tensor) -> Tensor:
+    """Gram–Schmidt under `mass`, against the constant too. Curves that add next to nothing are left out."""
+    basis = torch.ones_like(mass)[:, None]
+    for curve in curves.T:
+        rest = curve - basis @ (basis.T @ (mass * curve))
+        norm = (mass * rest**2).sum().sqrt()
+        if norm > 0.01 * (mass * curve**2).sum().sqrt():
+            basis = torch.cat([basis, rest[:, None] / norm], dim=1)
+    return basis[:, 1:].contiguous()

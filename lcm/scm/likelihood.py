@@ -1,0 +1,120 @@
+"""The structural model and its likelihood, with each scene's forest of relations summed out."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from lcm.scm import noise
+from lcm.scm.equation import Equation
+from lcm.scm.forest import log_forests, marginals
+from lcm.scm.table import Table
+
+SIZES = 33
+"""Scenes of up to SIZES − 1 objects have a rate of relations of their own; larger ones share the last."""
+
+Terms = Callable[[Equation, bool], Tensor]
+"""An equation's log-probabilities on a table: for every object [N], or, given True, for every pair [P]."""
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """A predicate: the equations that replace an object's usual ones while it has a parent under this predicate.
+
+    An object has at most one parent in each forest, and each attribute is acted on in one forest only.
+    """
+
+    forest: int
+    equations: tuple[Equation, ...]
+    log_odds: Tensor  # [SIZES]: log(K·π), by the number K of objects
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """`roots` has one equation for each attribute that varies: the invariant mechanisms."""
+
+    roots: tuple[Equation, ...]
+    relations: tuple[Relation, ...] = ()
+
+    def root(self, target: int) -> Equation:
+        return next(equation for equation in self.roots if equation.target == target)
+
+    def equations(self) -> Iterator[Equation]:
+        yield from self.roots
+        for relation in self.relations:
+            yield from relation.equations
+
+    def forests(self) -> list[list[int]]:
+        """The relations of each forest."""
+        names = sorted({relation.forest for relation in self.relations})
+        return [[index for index, each in enumerate(self.relations) if each.forest == name] for name in names]
+
+
+def remembering(table: Table) -> Terms:
+    """Terms on the table, each worked out once and kept for as long as its equation lives."""
+    known: WeakKeyDictionary[Equation, dict[bool, Tensor]] = WeakKeyDictionary()
+
+    def terms(equation: Equation, paired: bool) -> Tensor:
+        its = known.setdefault(equation, {})
+        if paired not in its:
+            its[paired] = equation.log_prob(table, *((table.pairs.subject, table.pairs.object) if paired else ()))
+        return its[paired]
+
+    return terms
+
+
+def log_likelihood(structure: Structure, table: Table) -> Tensor:
+    """[S] float64: log p(attributes | labels, scene attributes, count) in standardised units.
+
+    log p = Σ log p(z | no parent) + Σ over forests of [log det(diag(W·1 + 1) − W) − (K − 1)·log(1 + K·Σπ)],
+    where W[p, q] = Σ_r π_r · p(z^p | z^q, r) / p(z^p | no parent).
+    """
+    total, weights = _factors(structure, table, remembering(table))
+    return sum((log_forests(table.pairs, weights[members]) for members in structure.forests()), total)
+
+
+@torch.no_grad()
+def posterior(structure: Structure, table: Table, terms: Terms | None = None) -> tuple[Tensor, Tensor]:
+    """`log_likelihood` [S], and the probability of each relation on each pair [R, P]."""
+    total, weights = _factors(structure, table, terms or remembering(table))
+    probability = torch.zeros_like(weights)
+    for members in structure.forests():
+        log_sum, probability[members] = marginals(table.pairs, weights[members])
+        total = total + log_sum
+    return total, probability
+
+
+def _factors(structure: Structure, table: Table, terms: Terms) -> tuple[Tensor, Tensor]:
+    """The part of the log-likelihood that needs no sum over forests [S], and log W for each relation [R, P]."""
+    roots = {equation.target: terms(equation, False) for equation in structure.roots}
+    alone = sum(
+        (_without_gaps(term, table, target) for target, term in roots.items()), table.coded.new_zeros(len(table))
+    )
+    total = table.per_scene(alone)
+    if not structure.relations:
+        return total, table.coded.new_zeros(0, len(table.pairs))
+    pairs, weights = table.pairs, []
+    sizes = torch.arange(int(table.count.max()) + 1 if len(table.count) else 1, device=total.device)
+    log_odds = torch.stack([relation.log_odds for relation in structure.relations])[:, sizes.clamp_max(SIZES - 1)]
+    for relation, log_rate in zip(structure.relations, log_odds - sizes.clamp_min(1).to(log_odds).log(), strict=True):
+        weight = torch.where(pairs.distinct, log_rate.index_select(0, pairs.size), -torch.inf)
+        for equation in relation.equations:  # a missing value says nothing either way
+            weight = (
+                weight + (terms(equation, True) - roots[equation.target].index_select(0, pairs.subject)).nan_to_num()
+            )
+        weights.append(weight)
+    for members in structure.forests():
+        total = total - (table.count - 1).clamp_min(0) * log_odds[members].exp().sum(0).log1p()[table.count]
+    return total, torch.stack(weights)
+
+
+def _without_gaps(log_prob: Tensor, table: Table, target: int) -> Tensor:
+    """A value whose cause is missing is scored by a vague density, so that more edges never mean fewer terms."""
+    if table.complete:
+        return log_prob
+    variable = table.expansion.variables[target]
+    vague = -math.log(len(variable.knots)) if variable.discrete else noise.locate(table.targets[target])[2].log()
+    return torch.where(log_prob.isnan(), table.seen[target] * vague, log_prob)

@@ -1,0 +1,82 @@
+"""The structural terms of the objective, and the augmented Lagrangian schedule.
+
+    loss = reconstruction + nll + β·CC + γ·MC + δ·DAG,    DAG = ridge·‖C‖² + sparsity·‖C‖₁ + α·h + ρ·h²
+
+C is the root mean square of the mechanisms' Jacobian over the global batch, and h its cyclicity.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from lcm.distributed import Communicator, mean
+from lcm.scm.jacobian import cyclicity, mean_square, slopes
+from lcm.scm.likelihood import Structure, log_likelihood
+from lcm.scm.table import Table
+from lcm.settings import LagrangianSettings, ObjectiveSettings
+
+STIFFEST = 1e6
+"""ρ grows no further than this."""
+
+
+@dataclass(frozen=True)
+class Multipliers:
+    alpha: float
+    rho: float
+
+    def updated(self, h: float, settings: LagrangianSettings) -> Self:
+        """α ← α + ρ·h and ρ ← growth·ρ, while a cycle is left."""
+        if h <= 0:
+            return self
+        return replace(self, alpha=self.alpha + self.rho * h, rho=min(self.rho * settings.growth, STIFFEST))
+
+
+def structural_terms(
+    structure: Structure,
+    table: Table,
+    comm: Communicator,
+    settings: ObjectiveSettings,
+    multipliers: Multipliers,
+    step: int,
+) -> dict[str, Tensor]:
+    """`nll` per object, `mc`, `dag` and `h`; the same on every worker."""
+    nll = mean(comm, -log_likelihood(structure, table).sum(), len(table)).to(table.coded.dtype)
+    return {"nll": nll} | jacobian_terms(structure, table, comm, settings, multipliers, step)
+
+
+def jacobian_terms(
+    structure: Structure,
+    table: Table,
+    comm: Communicator,
+    settings: ObjectiveSettings,
+    multipliers: Multipliers,
+    step: int,
+) -> dict[str, Tensor]:
+    block = slopes(structure.roots, table)
+    strength = (mean_square(block, comm)[:, :-1] + 1e-10).sqrt()
+    h = cyclicity(strength[:, : len(strength)])
+    size = settings.ridge * strength.square().sum() + settings.sparsity * strength.sum()
+    dag = size + multipliers.alpha * h + multipliers.rho * h * h
+    return {"mc": mechanism_consistency(structure, table, block, comm, step), "dag": dag, "h": h}
+
+
+def mechanism_consistency(structure: Structure, table: Table, block: Tensor, comm: Communicator, step: int) -> Tensor:
+    """MC: the mean of ‖J(z, y) − J(z, y′)‖ between an object's own class and another, at the same point z.
+
+    `block` is J at the objects' own classes. Over the steps, y′ runs through all the other classes.
+    """
+    classes = (table.expansion.variables[-1].mass > 1e-9).nonzero()[:, 0]
+    if len(classes) < 2:
+        return block.new_zeros(())
+    place = torch.searchsorted(classes, table.filled[-1].long())
+    other = classes[(place + 1 + step % (len(classes) - 1)) % len(classes)]
+    gap = (block - slopes(structure.roots, table.relabelled(other)))[:, :-1]
+    return mean(comm, ((gap.square().sum((0, 1)) + 1e-8).sqrt() - 1e-4).sum(), len(table))
+
+
+def total_loss(terms: dict[str, Tensor], settings: ObjectiveSettings) -> Tensor:
+    """The weighted sum. Perception's own terms come weighted, and `h` is only watched."""
+    weights = {"cc": settings.beta, "mc": settings.gamma, "dag": settings.delta, "h": 0.0}
+    return torch.stack([weights.get(name, 1.0) * term for name, term in terms.items()]).sum()

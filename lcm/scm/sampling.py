@@ -1,0 +1,125 @@
+"""g_z and its inverse, given each object's parents: from noise to attributes and back."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import networkx as nx
+import torch
+from torch import Tensor
+
+from lcm.scm.equation import Equation
+from lcm.scm.likelihood import SIZES, Structure
+from lcm.scm.table import Table
+
+Governor = tuple[Equation, Tensor, Tensor]
+Step = Callable[[Equation, Tensor, Tensor], Tensor]
+"""(equation, mechanism, given) → result, for the rows that the equation governs."""
+
+
+@dataclass(frozen=True)
+class Links:
+    """The relations that hold, with objects numbered as in a table. Every field has shape [links]."""
+
+    subject: Tensor
+    relation: Tensor
+    parent: Tensor
+
+    def __getitem__(self, chosen: Tensor | slice) -> "Links":
+        return Links(self.subject[chosen], self.relation[chosen], self.parent[chosen])
+
+
+def exogenous(structure: Structure, table: Table, links: Links) -> Tensor:
+    """[D, N]: s = z − f − h, which is g_z⁻¹. A shift, so it keeps volume. For a word, s is the noise's quantile."""
+    return _apply(structure, table, links, table.filled, lambda e, m, z: e.quantile(m, z) if e.discrete else z - m[0])
+
+
+def compose(structure: Structure, table: Table, links: Links, shift: Tensor) -> Tensor:
+    """[D, N]: z = g_z(s). `table` gives the labels and scene attributes."""
+    return _solve(structure, table, links, shift, lambda e, m, s: e.value(m, s) if e.discrete else s + m[0])
+
+
+def abduct(structure: Structure, table: Table, links: Links) -> Tensor:
+    """[D, N]: each noise as a quantile, which keeps its meaning under another parent; 0.5 for a missing value."""
+    quantiles = _apply(structure, table, links, table.filled, Equation.quantile)
+    return torch.where(table.seen[: len(quantiles)], quantiles, 0.5)
+
+
+def redraw(structure: Structure, table: Table, links: Links, quantiles: Tensor) -> Tensor:
+    """[D, N]: what each attribute alone would be under other noise, with its causes as they are."""
+    return _apply(structure, table, links, quantiles, Equation.value)
+
+
+def realise(structure: Structure, table: Table, links: Links, quantiles: Tensor, held: Tensor | None = None) -> Tensor:
+    """[D, N]: the inverse of `abduct`. Where `held` [D, N] is not NaN, it is set from outside: an intervention."""
+    return _solve(structure, table, links, quantiles, Equation.value, held)
+
+
+def draw_links(structure: Structure, table: Table, chance: Tensor) -> Links:
+    """A random forest for each scene, at the learnt rates, from uniform `chance` [forests, 2, N].
+
+    Each object picks its parent among those before it, so the objects should be in random order.
+    """
+    none = table.count.new_zeros(0)
+    parts = [(none, none, none)]
+    first = torch.arange(len(table), device=none.device) - table.slot
+    for members, (whether, which) in zip(structure.forests(), chance, strict=True):
+        odds = torch.stack([structure.relations[index].log_odds.detach() for index in members]).exp()
+        shares = (odds / (1 + odds.sum(0)))[:, table.count.clamp_max(SIZES - 1)[table.scene]]
+        choice = (shares.cumsum(0) < whether).sum(0)
+        subject = ((choice < len(members)) & (table.slot > 0)).nonzero()[:, 0]
+        parts.append(
+            (subject, none.new_tensor(members)[choice[subject]], (first + (which * table.slot).long())[subject])
+        )
+    return Links(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def _governed(structure: Structure, links: Links) -> Iterator[Governor]:
+    """Each equation of each relation, with the subjects and parents that it holds for."""
+    for index, relation in enumerate(structure.relations):
+        its = links[links.relation == index]
+        for equation in relation.equations:
+            yield equation, its.subject, its.parent
+
+
+def _apply(structure: Structure, table: Table, links: Links, given: Tensor, step: Step) -> Tensor:
+    result = list(table.filled.new_zeros(table.expansion.attributes, len(table)))
+    governors = list(_governed(structure, links))
+    for root in structure.roots:
+        result[root.target] = _attribute(root, governors, table, given[root.target], step)
+    return torch.stack(result)
+
+
+def _attribute(root: Equation, governors: list[Governor], table: Table, given: Tensor, step: Step) -> Tensor:
+    result = step(root, root.mechanism(table), given)
+    for equation, subject, parent in governors:
+        if equation.target == root.target and len(subject):
+            value = step(equation, equation.mechanism(table, subject, parent), given[subject])
+            result = result.index_put((subject,), value)
+    return result
+
+
+def _solve(
+    structure: Structure, table: Table, links: Links, given: Tensor, step: Step, held: Tensor | None = None
+) -> Tensor:
+    """Work attributes out, causes first, and again whenever one that they read changes, until none does."""
+    size, governors = table.expansion.attributes, list(_governed(structure, links))
+    if not size:
+        return table.filled[:0]
+    held = torch.full_like(table.filled[:size], torch.nan) if held is None else held
+    table = replace(table, coded=torch.cat([torch.where(held.isnan(), table.filled[:size], held), table.coded[size:]]))
+    graph = nx.empty_graph(len(table.coded), nx.DiGraph)
+    for each in structure.equations():
+        graph.add_edges_from((cause, each.target) for up in (False, True) for cause in each.causes(table.expansion, up))
+    depth = {root.target: len(nx.ancestors(graph, root.target)) for root in structure.roots}
+    stale, rounds = set(depth), Counter[int]()
+    longest = size * int(table.count.max()) if len(table) else 0  # No chain of causes is longer than a scene.
+    while stale:
+        stale.remove(target := min(stale, key=lambda each: (depth[each], rounds[each], each)))
+        rounds[target] += 1
+        values = _attribute(structure.root(target), governors, table, given[target], step)
+        values = torch.where(held[target].isnan(), values, held[target])
+        if not torch.equal(values, table.coded[target]):
+            stale.update(each for each in graph.successors(target) if rounds[each] <= longest)
+            table = table.with_variable(target, values)
+    return table.coded[:size]
