@@ -9,6 +9,7 @@ from typing import NoReturn, Protocol
 
 from lcm.errors import InputError
 from pipelines.config_files import apply_file, parse_value
+from pipelines.importers.options import Options
 from pipelines.settings import PRESETS, Settings, override
 
 SHORTHANDS = {"seed": "seed", "supervision": "supervision", "workers": "run.workers", "trials": "tune.trials"}
@@ -140,10 +141,9 @@ def _add_data(command: "_Command") -> None:
     convert = command("import", "convert a data set to shards")
     convert.add_argument("format", type=str.lower, choices=["clevr", "coco", "tfrecord", "table", "folder"])
     convert.add_argument("source", metavar="SOURCE", help="a file or folder")
-    convert.add_argument("--label", metavar="FIELD", help="the field that holds each object's class")
-    convert.add_argument("--scene", metavar="COLUMN", help="in a table, the column that groups rows into scenes")
-    convert.add_argument("--images", metavar="URL", help="the folder of images, if it is not found by itself")
-    convert.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a table's decimal mark, if ambiguous")
+    for name, field in Options.model_fields.items():
+        text = (field.description or "").replace("%", "%%")
+        convert.add_argument(f"--{name.replace('_', '-')}", help=text[:1].lower() + text[1:].removesuffix("."))
     for sub, default in ((generate, 0.01), (convert, 1.0)):
         text = f"share of scenes with images whose attributes training may see (default: {default:g})"
         sub.add_argument("--annotate", type=_fraction, default=default, metavar="FRACTION", help=text)
@@ -194,7 +194,7 @@ def _tagged(flag: str, text: str) -> tuple[str, str]:
 
 
 def _add_supervision(sub: argparse.ArgumentParser) -> None:
-    text = "attributes, anchored, labels or none (default: all that the data offers)"
+    text = "attributes, regions, anchored, labels or none (default: all that the data offers)"
     sub.add_argument("--supervision", dest="setting_supervision", metavar="MODE", help=text)
 
 

@@ -12,6 +12,7 @@ from cluster.session import connect
 from cluster.summaries import describe_metrics, describe_run, describe_settings
 from lcm.errors import InputError
 from pipelines import storage
+from pipelines.importers.options import Options
 from pipelines.settings import Settings
 from pipelines.training.status import Watch
 
@@ -101,11 +102,14 @@ def convert(arguments: Namespace, settings: Settings) -> None:
     with _session(arguments) as watch:
         from pipelines.importers.convert import import_data
 
-        options = _pick(arguments, "label", "annotate", "scene", "images", "decimal")
+        options = _pick(arguments, "annotate", *Options.model_fields)
         written = import_data(
             arguments.format, arguments.source, arguments.out, **options, progress=counting(watch, "import")
         )
     print(f"Wrote {written.scenes:,} scenes to {written.url}")
+    print("Left out:" if written.left_out else "Left out: nothing")
+    for what, count in written.left_out.items():
+        print("".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in f"  {count:,} {what}"))
 
 
 def check(arguments: Namespace, settings: Settings) -> None:

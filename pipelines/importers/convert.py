@@ -1,50 +1,56 @@
 """`lcm import`: a data set in one of the formats that users bring, as shards."""
 
+from typing import Any
+
+from pydantic import ValidationError
+
+from lcm.data.frames.options import TableOptions
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.importers import clevr, coco, folder, table, tfrecord
 from pipelines.importers.options import Options
 from pipelines.shards.listing import fingerprint
+from pipelines.shards.manifest import EDITION
 from pipelines.shards.publish import Progress, Written, publish
 
 _FORMATS = {
     "clevr": (clevr.convert, ("label", "images")),
     "coco": (coco.convert, ("label", "images")),
     "tfrecord": (tfrecord.convert, ("label",)),
-    "table": (table.convert, ("label", "scene", "decimal")),
+    "table": (table.convert, tuple(TableOptions.model_fields)),
     "folder": (folder.convert, ()),
 }
+_EDITION = 2
+"""Rises whenever some source gives other shards than it did."""
 
 
 def import_data(
-    format: str,
-    source: str,
-    out: str,
-    *,
-    label: str | None = None,
-    annotate: float = 1.0,
-    scene: str | None = None,
-    images: str | None = None,
-    decimal: str | None = None,
-    progress: Progress | None = None,
+    format: str, source: str, out: str, *, annotate: float = 1.0, progress: Progress | None = None, **flags: Any
 ) -> Written:
-    """The same input gives the same bytes."""
+    """Write the source's scenes to `out`. `flags` are the fields of `Options`. The same input gives the same bytes."""
     if format not in _FORMATS:
         raise InputError(f"{format!r} is not one of the formats {', '.join(_FORMATS)}")
     convert, understood = _FORMATS[format]
-    options = Options.model_validate({"label": label, "scene": scene, "images": images, "decimal": decimal})
-    for name, value in options.model_dump().items():
-        if value is not None and name not in understood:
-            raise InputError(f"--{name} has no meaning for the format {format}")
+    try:
+        options = Options.model_validate({name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"--{first['loc'][0]}: {first['msg']}" if first["loc"] else first["msg"]) from None
+    given = options.model_dump(mode="json", exclude_defaults=True)
+    if unheeded := given.keys() - understood:
+        raise InputError(f"--{min(unheeded)} has no meaning for the format {format}")
     storage.probe(out)
     conversion = convert(storage.absolute(source), options)
-    recipe = {"import": format, "source": fingerprint(conversion.files), "label": label, "scene": scene}
-    return publish(
+    given.pop("images", None)  # Where the files lie does not matter, and their contents are in the fingerprint.
+    recipe = {"import": format, "source": fingerprint(conversion.files), EDITION: _EDITION}
+    recipe |= {name: repr(value) if isinstance(value, list | dict) else value for name, value in given.items()}
+    written = publish(
         conversion.jobs,
         out,
         prefix=format,
-        recipe=recipe | {"decimal": decimal},
+        recipe=recipe,
         annotate=annotate,
         total=conversion.scenes,
         progress=progress,
     )
+    return written._replace(left_out={what: count for what, count in conversion.left_out.items() if count})

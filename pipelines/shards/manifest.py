@@ -10,6 +10,8 @@ from pipelines import storage
 MANIFEST = "lcm-manifest.json"
 UNFINISHED = "lcm-unfinished.json"
 """Written before the first shard, and removed after the manifest is written."""
+EDITION = "edition"
+"""The entry of a recipe that tells versions of an importer apart."""
 
 
 class Contents(BaseModel):
@@ -22,6 +24,11 @@ class Manifest(BaseModel):
     recipe: dict[str, str | int | float | bool | None]
     """Everything that decides the bytes."""
     shards: dict[str, Contents] = {}
+
+    @property
+    def request(self) -> dict[str, str | int | float]:
+        """What the user asked for: the recipe without its edition and its unset options."""
+        return {name: value for name, value in self.recipe.items() if value is not None and name != EDITION}
 
 
 def read_manifest(folder: str, name: str = MANIFEST) -> Manifest | None:

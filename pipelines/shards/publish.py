@@ -14,6 +14,7 @@ from pipelines.shards.manifest import MANIFEST, UNFINISHED, Contents, Manifest, 
 from pipelines.shards.tar import pack
 
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
+_OUTDATED = "another version of lcm wrote this, and read the source differently; choose a new folder"
 
 Progress = Callable[[int, int], None]
 """Told how much is done, and of what total; 0 if that is unknown."""
@@ -39,6 +40,8 @@ class Written(NamedTuple):
     url: str
     scenes: int
     shards: int
+    left_out: Mapping[str, int] = {}
+    """How many of each thing the source holds and the shards do not."""
 
 
 def publish(
@@ -52,12 +55,16 @@ def publish(
     beside: Mapping[str, bytes] = {},
     progress: Progress | None = None,
 ) -> Written:
-    """Write a shard for each job, which comes with its number of scenes. The same `recipe` may be written again."""
+    """Write a shard for each job, which comes with its number of scenes. The same `recipe` may be written again.
+
+    Finished shards of another edition are only compared with those that would be written.
+    """
     if not 0 <= annotate <= 1:
         raise InputError(f"--annotate must be a fraction between 0 and 1, not {annotate}")
     out = storage.absolute(out)
     manifest = Manifest(recipe=recipe | {"annotate": annotate})
-    if finished := _claim(out, manifest):
+    finished = _claim(out, manifest)
+    if finished and finished.recipe == manifest.recipe:
         return _written(out, finished)
     running: dict[ray.ObjectRef, str] = {}
     done: dict[str, Contents] = {}
@@ -77,7 +84,7 @@ def publish(
         for number, (scenes, job) in enumerate(jobs):
             wait_until(cores() - 1)
             name = f"{prefix}-{number:06d}.tar"
-            running[_write_shard.remote(storage.join(out, name), job, first, annotate)] = name
+            running[_write_shard.remote(storage.join(out, name), job, first, annotate, bool(finished))] = name
             first += scenes
         wait_until(0)
         if not done:
@@ -85,9 +92,14 @@ def publish(
     except InputError:
         # The mended input will have another recipe. Nothing of this attempt may stand in its way.
         ray.wait(list(running), num_returns=len(running))
-        for name in [*(name for name in storage.children(out) if name.startswith(f"{prefix}-")), UNFINISHED]:
-            storage.remove(storage.join(out, name))
+        if not finished:
+            for name in [*(name for name in storage.children(out) if name.startswith(f"{prefix}-")), UNFINISHED]:
+                storage.remove(storage.join(out, name))
         raise
+    if finished:
+        if done != finished.shards:
+            raise InputError(f"{out}: {_OUTDATED}")
+        return _written(out, finished)
     manifest.shards = dict(sorted(done.items()))
     for name, data in {**beside, MANIFEST: manifest.model_dump_json(indent=1).encode()}.items():
         storage.write(storage.join(out, name), data)
@@ -103,7 +115,7 @@ def _claim(out: str, wanted: Manifest) -> Manifest | None:
     begun = read_manifest(out, UNFINISHED)
     earlier = begun or read_manifest(out)
     occupied = any(not name.startswith(".") for name in storage.children(out))
-    if earlier.recipe != wanted.recipe if earlier else occupied:
+    if earlier.request != wanted.request if earlier else occupied:
         raise InputError(f"{out}: this folder already holds other data; choose a new one")
     if earlier and not begun:
         sizes = {storage.name(file.url): file.size for file in storage.walk(out)}
@@ -111,13 +123,15 @@ def _claim(out: str, wanted: Manifest) -> Manifest | None:
             raise InputError(f"{out}: the shards here were changed after they were written; choose a new folder")
         if sizes.keys() >= earlier.shards.keys():
             return earlier
+    if earlier and earlier.recipe != wanted.recipe:
+        raise InputError(f"{out}: another version of lcm left this folder incomplete; remove it, or choose a new one")
     if not begun and not storage.create(storage.join(out, UNFINISHED), wanted.model_dump_json().encode()):
         raise InputError(f"{out}: another command is writing to this folder")
     return None
 
 
 @ray.remote(num_cpus=1)
-def _write_shard(url: str, job: Job, first: int, annotate: float) -> Contents | InputError:
+def _write_shard(url: str, job: Job, first: int, annotate: float, compare: bool) -> Contents | InputError:
     members: list[tuple[str, bytes]] = []
     index = first
     try:
@@ -125,7 +139,11 @@ def _write_shard(url: str, job: Job, first: int, annotate: float) -> Contents | 
             annotated = math.ceil(round((index + 1) * annotate, 9)) > math.ceil(round(index * annotate, 9))
             members += [(f"{sample.key}.{ending}", data) for ending, data in _members(sample, annotated) if data]
             index += 1
-        storage.write(url, data := pack(members))
+        data = pack(members)
+        if not compare:
+            storage.write(url, data)
+        elif storage.read_optional(url) != data:
+            raise InputError(f"{url}: {_OUTDATED}")
     except InputError as error:
         return error
     return Contents(size=len(data), scenes=index - first)

@@ -238,3 +238,17 @@ def test_the_kandinsky_sample(imported, samples):
     assert len(members) == 305
     for name, pixels in list(members.items())[::30]:
         np.testing.assert_array_equal(pixels, Image.open(samples / "kandinsky" / name))
+
+
+def test_a_folder_of_another_edition_is_finished_only_if_its_shards_are_the_same(clevr, tmp_path):
+    out = tmp_path / "out"
+    written = import_data("clevr", str(clevr), str(out))
+    manifest = json.loads((out / "lcm-manifest.json").read_text())
+    del manifest["recipe"]["edition"]
+    manifest["recipe"] |= {"label": None, "scene": None, "decimal": None}
+    write(out / "lcm-manifest.json", manifest)
+    assert import_data("clevr", str(clevr), str(out)) == written
+    write(out / "clevr-000000.tar", older := (out / "clevr-000000.tar").read_bytes().replace(b"red", b"tan"))
+    with pytest.raises(InputError, match="read the source differently"):
+        import_data("clevr", str(clevr), str(out))
+    assert (out / "clevr-000000.tar").read_bytes() == older
