@@ -7,10 +7,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import NamedTuple
 
 import pyarrow as pa
 
+from lcm.data.frames.sheet import Sheet
 from pipelines.shards.problems import Damage
 
 _SEPARATORS = "\t;,|"
@@ -22,13 +22,7 @@ Row = tuple[int, list[str]]
 """A line number and the cells."""
 
 
-class Sheet(NamedTuple):
-    columns: dict[str, pa.ChunkedArray]
-    lines: list[int]
-    separator: str
-
-
-def read_sheet(data: bytes) -> Sheet:
+def read_text(data: bytes) -> Sheet:
     separator = max(_SEPARATORS, key=lambda candidate: _fit(data, candidate))
     rows = _rows(data, separator, strict=True)
     sample = list(islice(rows, _SAMPLED_ROWS))
@@ -52,7 +46,7 @@ def read_sheet(data: bytes) -> Sheet:
         last = batch[-1][1]
     if not lines:
         raise Damage("the table has no rows below its header")
-    columns = {name: pa.chunked_array(arrays) for name, arrays in pieces.items()}
+    columns = {name: pa.concat_arrays(arrays) for name, arrays in pieces.items()}
     first = next(iter(named))
     if _TOTAL.fullmatch(total := last[named[first]].strip()) and columns[first].to_pylist().count(total) == 1:
         raise Damage(f"line {lines[-1]} is a row of totals ({total!r}), not an object; delete it")

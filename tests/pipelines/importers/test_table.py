@@ -4,7 +4,7 @@ import pytest
 
 from lcm.errors import InputError
 from pipelines.importers import table
-from pipelines.importers.base import Options
+from pipelines.importers.options import Options
 
 CLEAN = "scene,label,x,size,tone\n1,cube,0.5,1200.25,red\n2,cube,1.125,4,red\n1,café,-0.25,,blue\n"
 SCENES = {
@@ -65,8 +65,8 @@ def test_a_table_as_people_save_it_gives_the_clean_scenes(read, form):
         (CLEAN.replace("1.125", "about 1"), r"line 3, column 'x': 'about 1' is not a plain number"),
         (CLEAN.replace("1.125", "inf"), "line 3, column 'x'"),
         (CLEAN.replace("1.125", "1e999"), "too large"),
-        ("x,y\n3 kg,1\n4 kg,2\n", "line 2, column 'x'"),
-        (CLEAN.replace("tone\n", "tone\n0,,m,m,\n"), "line 2, column 'size'"),
+        ("x,y\n3 kg,1\n4 g,2\n", "line 3, column 'x': '4 g' has another unit"),
+        (CLEAN.replace("tone\n", "tone\n0,,m,m,\n"), "line 2, column 'x'"),
         (CLEAN.replace("tone\n", "tone\n-,-,-,-,-\n"), "line 2 .* row of units"),
         (CLEAN.replace("0.5", "0,5"), "line 2 has 6 cells"),
         (CLEAN[:-8], "line 4 has 3 cells"),
@@ -113,7 +113,7 @@ def test_parquet_gives_the_same_scenes(read):
 
 
 def test_a_column_that_never_differs_within_a_scene_belongs_to_the_scene(read):
-    rows = [f"{n // 2},{n // 2 / 4},{n},{int(n < 2)},9" for n in range(100)]
+    rows = [f"{n // 2},{n // 2 / 4},{n / 2},{int(n < 2)},9" for n in range(100)]
     scene = read("\n".join(["scene,light,x,rare,constant", *rows]))["3"]
     assert scene["scene"] == {"light": 0.75}
-    assert scene["objects"][1] == {"attributes": {"x": 7, "rare": 0, "constant": 9}}
+    assert scene["objects"][1] == {"attributes": {"x": 3.5, "rare": 0, "constant": 9}}

@@ -1,0 +1,81 @@
+"""A table's objects as tensors: the same that its shards give after `lcm import table`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from numpy.typing import NDArray
+
+from lcm.data.frames.cells import plain_spelling
+from lcm.data.frames.sheet import Column, is_text
+from lcm.data.frames.table import ObjectTable
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Attribute, Schema
+from lcm.data.splits import identities
+from lcm.errors import InputError
+
+_MAX_CATEGORIES = 4096
+"""The default of `data.max_words`, so that a frame is refused where its shards would be."""
+
+
+def to_scenes(table: ObjectTable, schema: Schema | None = None) -> tuple[Scenes, Schema]:
+    """The scenes on the axes of `schema`, with which the table was read, or else on the table's own.
+
+    Slot k of scene s holds the input's row `table.rows[table.starts[s] + k]`. A label or a category that the schema
+    lacks is missing, and so is an attribute that the table lacks.
+    """
+    count, objects = np.diff(table.starts), len(table.rows)
+    labels = pa.nulls(objects, pa.string()) if table.labels is None else table.labels
+    schema = schema or Schema(
+        supervision="attributes",
+        attributes=_attributes(table.attributes),
+        scene_attributes=_attributes(table.scene_attributes),
+        labels=_categories("label", labels),
+        max_objects=int(count.max()),
+    )
+    present = np.arange(max(schema.max_objects, count.max())) < count[:, None]
+    padded_labels = np.full(present.shape, -1)
+    padded_labels[present] = np.nan_to_num(_codes(labels, schema.labels), nan=-1)
+    values = np.full((*present.shape, len(schema.attributes)), np.nan)
+    values[present] = _matrix(table.attributes, schema.attributes, objects)
+    scenes = Scenes(
+        identity=torch.from_numpy(identities(table.keys)),
+        count=torch.from_numpy(count),
+        labels=torch.from_numpy(padded_labels),
+        values=torch.from_numpy(values),
+        scene_values=torch.from_numpy(_matrix(table.scene_attributes, schema.scene_attributes, len(count))),
+    )
+    return scenes, schema
+
+
+def _attributes(columns: dict[str, Column]) -> tuple[Attribute, ...]:
+    return tuple(
+        Attribute(name=name, categories=_categories(name, column) if is_text(column) else ())
+        for name, column in columns.items()
+    )
+
+
+def _categories(name: str, column: Column) -> tuple[str, ...]:
+    categories = pc.unique(column.drop_null())
+    if len(categories) > _MAX_CATEGORIES:
+        raise InputError(f"{name!r} has {len(categories):,} categories; the limit is {_MAX_CATEGORIES:,}")
+    return tuple(sorted(categories.to_pylist()))
+
+
+def _codes(column: Column, categories: Sequence[str]) -> NDArray[np.float64]:
+    """[N] Each cell's index in `categories`, in whatever spelling, or NaN."""
+    places = {spell(category): at for spell in (plain_spelling, str) for at, category in enumerate(categories)}
+    coded = column.dictionary_encode()
+    found = [places.get(text, places.get(plain_spelling(text))) for text in coded.dictionary.to_pylist()]
+    return pa.array(found, pa.float64()).take(coded.indices).to_numpy(zero_copy_only=False)
+
+
+def _matrix(columns: dict[str, Column], axes: Sequence[Attribute], rows: int) -> NDArray[np.float64]:
+    matrix = np.full((rows, len(axes)), np.nan)
+    for at, attribute in enumerate(axes):
+        if (column := columns.get(attribute.name)) is not None:
+            numbers = _codes(column, attribute.categories) if attribute.categories else column
+            matrix[:, at] = np.asarray(numbers, np.float64)
+    return matrix

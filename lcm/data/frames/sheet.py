@@ -1,0 +1,109 @@
+"""Columns as a file or a data frame holds them, brought to two types: numbers (float64 or integers) and text."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import narwhals
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lcm.errors import InputError
+
+Column: TypeAlias = pa.Array
+
+MAX_ATTRIBUTES = 256
+"""The default of `data.max_attributes`, so that a table which imports also trains."""
+
+
+class Sheet(NamedTuple):
+    """Columns of equal length, by name. `lines` [N] are the rows' line numbers, if they come from a text file."""
+
+    columns: dict[str, Column]
+    lines: Sequence[int] | None = None
+    separator: str = ""
+
+    def place(self, row: int) -> str:
+        return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+
+    def refuse(self, name: str, wrong: Any, why: str) -> None:
+        """Raise at the first row where `wrong` [N] is true, with its place and its cell of the column `name`."""
+        if (row := pc.index(pa.array(wrong), True).as_py()) >= 0:
+            raise InputError(f"{self.place(row)}, column {name!r}: {self.columns[name][row].as_py()!r:.60} {why}")
+
+
+def by_name(columns: Iterable[tuple[str, Column]]) -> dict[str, Column]:
+    """Names lose surrounding space. Two columns of one name are refused."""
+    named = [(unicodedata.normalize("NFC", name.strip()), column) for name, column in columns]
+    if repeated := [name for name, times in Counter(name for name, _ in named).items() if times > 1]:
+        raise InputError(f"two columns are named {repeated[0]!r}")
+    return dict(named)
+
+
+def frame_columns(frame: Any) -> list[tuple[str, Column]]:
+    """The columns of a pandas, Polars or Arrow frame. The named levels of pandas' index are columns too."""
+    if narwhals.dependencies.is_pandas_dataframe(frame):
+        levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        columns = [*((name, frame.index.get_level_values(name)) for name in levels), *frame.items()]
+        return [(_joined(name), _from_pandas(column)) for name, column in columns]
+    if not isinstance(frame, pa.Table | pa.RecordBatch):
+        try:
+            frame = narwhals.from_native(frame).lazy().collect().to_arrow()
+        except (TypeError, AttributeError):
+            raise InputError(f"a pandas, Polars or Arrow data frame is needed, not {type(frame).__name__}") from None
+    return [(name, _whole(column)) for name, column in zip(frame.column_names, frame.columns, strict=True)]
+
+
+def flattened(name: str, column: Column) -> Iterator[tuple[str, Column]]:
+    """Lists and structs as one column for each part, `p_0` or `p_x`, and dictionaries as their values."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        yield from flattened(name, next(flattened(name, column.dictionary))[1].take(column.indices))
+    elif pa.types.is_struct(kind):
+        for field, part in zip(kind, column.flatten(), strict=True):
+            yield from flattened(f"{name}_{field.name}", part)
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+        starts, values = np.cumsum(lengths) - lengths, column.flatten()
+        if lengths.max(initial=0) > MAX_ATTRIBUTES:
+            raise InputError(f"column {name!r} holds lists of over {MAX_ATTRIBUTES} values; leave it out with --drop")
+        for at in range(lengths.max(initial=0)):
+            yield from flattened(f"{name}_{at}", values.take(pa.array(starts + at, mask=lengths <= at)))
+    elif pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        numbers = column.cast(pa.float64())
+        yield name, pc.if_else(pc.is_nan(numbers), None, numbers)
+    elif kind in (pa.bool_(), pa.null(), pa.large_string(), pa.string_view()):
+        yield name, column.cast(pa.string())
+    else:
+        yield name, column
+
+
+def is_text(column: Column) -> bool:
+    return pa.types.is_string(column.type)
+
+
+def is_readable(column: Column) -> bool:
+    """Whether a flattened column holds numbers, times or text, and not bytes or the like."""
+    kind = column.type
+    return kind in (pa.string(), pa.float64()) or pa.types.is_integer(kind) or pa.types.is_temporal(kind)
+
+
+def _whole(column: pa.Array | pa.ChunkedArray) -> Column:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def _joined(name: Any) -> str:
+    return "_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name)
+
+
+def _from_pandas(column: Any) -> Column:
+    """What Arrow has no type for, such as numbers among text or periods, is the text that a CSV file would hold."""
+    try:
+        array = _whole(pa.array(column, from_pandas=True))
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.ExtensionType):
+            return array
+    except (pa.ArrowException, OverflowError, TypeError):
+        pass
+    return pa.array([str(cell) for cell in column], pa.string(), mask=np.asarray(column.isna()))
