@@ -30,7 +30,7 @@ class Communicator(Protocol):
 
 
 class SingleProcess:
-    """A comm of one."""
+    """One worker alone."""
 
     rank = 0
     size = 1

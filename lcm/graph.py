@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Scope = Literal["object", "scene", "relation"]
+PinnedBy = Literal["attributes", "annotations", "architecture"]
 
 
 class Evidence(BaseModel):
@@ -50,7 +51,7 @@ class Graph(BaseModel):
     predicates: list[str] = []
     edges: list[Edge] = []
     strengths: Strengths | None = None
-    pinned_by: Literal["attributes", "annotations", "architecture"] | None = None
+    pinned_by: PinnedBy | None = None
     """What gives the attributes their meaning."""
     unread: list[str] = []
     """Attributes that the images do not show well enough to be given edges."""

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from lcm import migration
 from lcm.composing import editing, sampling
 from lcm.composing.composition import Composition
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
-from lcm.discovery.graphs import empty_graph
 from lcm.errors import InputError
 from lcm.graph import Graph
 from lcm.inference import Inference
+from lcm.perception.encoders import make_encoder
+from lcm.perception.given import GivenAttributes
+from lcm.perception.interfaces import Encoding
 from lcm.perception.settings import PerceptionSettings
-from lcm.perception.sprites.encoder import Reading, Vision
 from lcm.scm.model import StructuralModel
 from lcm.serialization import Packed
 
@@ -27,9 +29,13 @@ class StoredModel(Packed):
     data: Schema
     perception: PerceptionSettings
     seed: int
-    vision: dict[str, Tensor]
+    encoder: dict[str, Tensor]
     structural: StructuralModel | None
     graph: Graph
+
+    @classmethod
+    def from_format_1(cls, record: dict[str, Any]) -> dict[str, Any]:
+        return migration.model(record)
 
 
 class Model(nn.Module):
@@ -40,10 +46,10 @@ class Model(nn.Module):
     def __init__(self, schema: Schema, perception: PerceptionSettings, seed: int) -> None:
         super().__init__()
         self.schema, self.perception, self.seed = schema, perception, seed
-        self.vision = None if schema.supervision == "attributes" else Vision(schema, perception, seed)
-        self.found = schema if self.vision is None else self.vision.found
+        self.encoder = make_encoder(schema, perception, seed)
+        self.found = self.encoder.found
         self.structural: StructuralModel | None = None
-        self.graph = empty_graph(self.found, "training stopped before the graph was sought")
+        self.graph = self.empty_graph("training stopped before the graph was sought")
         self.register_buffer("anchor", torch.zeros(()), persistent=False)  # follows `to`, so it knows device and dtype
 
     @property
@@ -51,31 +57,30 @@ class Model(nn.Module):
         return self.anchor.device
 
     @property
+    def dtype(self) -> torch.dtype:
+        return self.anchor.dtype
+
+    @property
     def g_z(self) -> StructuralModel:
         if self.structural is None:
             raise InputError(f"the model has no structural part: {self.graph.withheld}")
         return self.structural
 
+    def empty_graph(self, withheld: str | None) -> Graph:
+        """The graph with no edge over the model's attributes."""
+        own, shared = ([each.name for each in axes] for axes in (self.found.attributes, self.found.scene_attributes))
+        return Graph(attributes=own, scene_attributes=shared, pinned_by=self.encoder.pinned_by, withheld=withheld)
+
+    def encode(self, scenes: Scenes) -> Encoding:
+        """The objects of the scenes. Without images, they must be given on the axes of `found`."""
+        return (GivenAttributes(self.found) if scenes.images is None else self.encoder).encode(scenes)
+
     @torch.no_grad()
     def infer(self, scenes: Scenes, *, reconstruct: bool = True) -> Inference:
-        """Objects and relations. A model trained on pixels reads the images; without them, attributes as in `found`."""
-        if self.vision is None or scenes.images is None:
-            return self.g_z.explain(scenes)
-        reading = self.perceive(scenes)
-        rendering = self.vision.render(reading)
-        image = rendering.image if reconstruct else None
-        return replace(self.g_z.explain(reading.objects), masks=rendering.masks, reconstruction=image)
-
-    @torch.no_grad()
-    def perceive(self, scenes: Scenes) -> Reading:
-        assert self.vision is not None
-        assert scenes.images is not None
-        reading = self.vision.perceive(scenes.images)
-        return replace(reading, objects=replace(reading.objects, identity=scenes.identity))
-
-    def observe(self, scenes: Scenes) -> Scenes:
-        """The objects that the structural model learns from."""
-        return scenes if self.vision is None else self.perceive(scenes).observed
+        """Each scene's objects, relations and likelihood; from pixels also its masks and reconstruction."""
+        encoding = self.encode(scenes)
+        image = encoding.image() if reconstruct else None
+        return replace(self.g_z.explain(encoding.objects), masks=encoding.masks(), reconstruction=image)
 
     @torch.no_grad()
     def jacobian(self, objects: Scenes) -> Tensor:
@@ -97,15 +102,14 @@ class Model(nn.Module):
     @torch.no_grad()
     def edit(self, scene: Scenes, *changes: editing.Change, propagate: bool = True) -> Composition:
         """The counterfactual of one scene. Without `propagate`, only what is set or added differs."""
-        return editing.edit(self, scene, changes, propagate)
+        return editing.edit(self, self.encode(scene), changes, propagate)
 
     def stored(self) -> StoredModel:
-        vision = {} if self.vision is None else dict(self.vision.state_dict())
         return StoredModel(
             data=self.schema,
             perception=self.perception,
             seed=self.seed,
-            vision=vision,
+            encoder=dict(self.encoder.state_dict()),
             structural=self.structural,
             graph=self.graph,
         )
@@ -122,8 +126,7 @@ class Model(nn.Module):
         model = cls(stored.data, stored.perception, stored.seed)
         model.structural, model.graph = stored.structural, stored.graph
         model.to(dtype)
-        if model.vision is not None:
-            model.vision.load_state_dict(stored.vision)
+        model.encoder.load_state_dict(stored.encoder)
         return model
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

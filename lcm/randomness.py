@@ -2,9 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from enum import IntEnum
 
 import torch
 from torch import Tensor
+
+
+class Purpose(IntEnum):
+    """The salts that keep the draws for different purposes independent."""
+
+    FOLDS, DITHER, SUBSAMPLE, ASSESSMENT, BATCH, RECOMPOSITION = range(101, 107)
 
 
 def keyed_uniform(identity: Tensor, salt: int | Sequence[int], shape: Sequence[int]) -> Tensor:

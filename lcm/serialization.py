@@ -1,6 +1,7 @@
 """Typed records with tensors in them, as safetensors files. Nothing is ever pickled."""
 
 import json
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, Self, TypeVar
@@ -19,7 +20,12 @@ class Packed(BaseModel):
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
-    format: int = 1
+    format: int = 2
+
+    @classmethod
+    @abstractmethod
+    def from_format_1(cls, record: dict[str, Any]) -> dict[str, Any]:
+        """The record as today's format has it."""
 
     def to_bytes(self) -> bytes:
         tensors: dict[str, Tensor] = {}
@@ -43,7 +49,7 @@ class Packed(BaseModel):
             )
             if record["format"] > cls.model_fields["format"].default:
                 raise InputError(f"the file has format {record['format']}, which needs a newer lcm-train")
-            return cls.model_validate(record)
+            return cls.model_validate(cls.from_format_1(record) if record["format"] == 1 else record)
         except (safetensors.SafetensorError, KeyError, ValidationError) as error:
             raise InputError(
                 f"the file is damaged, or was not written by lcm-train ({type(error).__name__})"

@@ -6,8 +6,8 @@ from typing import TypeVar
 import ray
 import torch
 
-from lcm.data.scenes import Part
 from lcm.data.schema import Schema
+from lcm.data.splits import Part
 from lcm.model import Model
 from pipelines.data.mapping import Batch, Mapped, map_shards
 from pipelines.data.settings import DataSettings

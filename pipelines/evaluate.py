@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import lcm
-from lcm.data.scenes import Part
+from lcm.data.splits import Part
 from lcm.metrics import Tally, measure, score
 from lcm.metrics.attributes import SAMPLE_SIZE
 from lcm.model import Model

@@ -97,7 +97,7 @@ def _coded(rows: Sequence[Mapping[str, Any]], axes: Sequence[Attribute]) -> Tens
         if value in (None, ""):
             return math.nan
         if axis.categories:
-            return place_of(value, axis.categories, f"word for {axis.name},")
+            return place_of(value, axis.categories, f"category of {axis.name},")
         if isinstance(value, str):
             raise InputError(f"{axis.name} takes a number, not {value!r}")
         return value

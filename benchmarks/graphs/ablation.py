@@ -1,7 +1,9 @@
 """What each part of the objective does, and how true the Jacobian is: `python -m benchmarks.graphs.ablation`."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -17,6 +19,7 @@ from lcm.metrics import measure, score
 from lcm.model import Model
 from lcm.settings import Recipe
 from lcm.training import Trainer
+from lcm.training.stages import Stage
 from lcm.worlds.catalogue import rare_class
 from lcm.worlds.drawn_at_random import random_world
 from lcm.worlds.mechanical import MechanicalWorld
@@ -26,33 +29,33 @@ SEEDS = (1001, 1003)
 """The first two from 1000 on whose worlds have relations and several labels."""
 
 
-class AsPrinted(Trainer):
+def without_likelihood(stage: Stage, objects: Scenes) -> dict[str, Tensor]:
     """From attributes reconstruction is exact, so the paper's objective is γ·MC + δ·DAG. Weights start at random."""
-
-    def _structural(self, objects: Scenes) -> dict[str, Tensor]:
-        if not self.state.stage_step:
-            for root in self.model.g_z.structure.roots:
-                root.weights.data.normal_(0, 0.1, generator=torch.Generator().manual_seed(root.target))
-        return {name: term for name, term in super()._structural(objects).items() if name != "nll"}
+    if not stage.context.state.stage_step:
+        for each in stage.context.model.g_z.structure.base:
+            each.mechanism.weights.data.normal_(0, 0.1, generator=torch.Generator().manual_seed(each.target))
+    return {name: term for name, term in ALL_TERMS(stage, objects).items() if name != "nll"}
 
 
-VARIANTS: dict[str, tuple[type[Trainer], dict[str, Any], str | None]] = {
-    "default": (Trainer, {}, None),
-    "as printed": (AsPrinted, {}, "relax"),
-    "no search": (Trainer, {}, "relax"),
-    "no search, no DAG": (Trainer, {"objective": {"delta": 0}}, "relax"),
-    "no DAG": (Trainer, {"objective": {"delta": 0}}, None),
-    "no MC": (Trainer, {"objective": {"gamma": 0}}, None),
-    **{name: (Trainer, {"structure": {"paradigm": name}}, None) for name in ("IF", "NICA", "CRL")},
+ALL_TERMS = Stage.structural_terms
+VARIANTS: dict[str, tuple[Callable[..., dict[str, Tensor]], dict[str, Any], str | None]] = {
+    "default": (ALL_TERMS, {}, None),
+    "as printed": (without_likelihood, {}, "relax"),
+    "no search": (ALL_TERMS, {}, "relax"),
+    "no search, no DAG": (ALL_TERMS, {"objective": {"delta": 0}}, "relax"),
+    "no DAG": (ALL_TERMS, {"objective": {"delta": 0}}, None),
+    "no MC": (ALL_TERMS, {"objective": {"gamma": 0}}, None),
+    **{name: (ALL_TERMS, {"structure": {"paradigm": name}}, None) for name in ("IF", "NICA", "CRL")},
 }
 
 
 def train(world: MechanicalWorld, variant: str) -> Model:
-    kind, settings, until = VARIANTS[variant]
+    terms, settings, until = VARIANTS[variant]
     scenes, schema, _ = draw(world, SCENES, 0)
-    trainer = kind(Recipe(**settings), schema, MemorySource(scenes))
-    for _ in trainer.run(until):
-        pass
+    trainer = Trainer(Recipe(**settings), schema, MemorySource(scenes))
+    with patch.object(Stage, "structural_terms", terms):
+        for _ in trainer.run(until):
+            pass
     model = trainer.model
     if until:  # no search, so the graph is the Jacobian's root mean square above a threshold
         strength, _ = strengths(model.g_z.structure, model.g_z.table(scenes), trainer.comm)

@@ -11,12 +11,13 @@ from torch import Tensor
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Attribute, Schema
 from lcm.discovery.constraints import make_constraints
+from lcm.discovery.gradient import dense_structure
 from lcm.distributed import SingleProcess
+from lcm.scm.basis import fit_expansion
 from lcm.scm.model import StructuralModel
 from lcm.scm.objective import Multipliers, jacobian_terms
 from lcm.scm.sampling import Links, exogenous
 from lcm.settings import ObjectiveSettings, StructureSettings
-from lcm.training.shaping import relaxed_model
 from lcm.training.threads import threads
 
 SCENES = 32
@@ -34,11 +35,11 @@ def every_edge(objects: int, attributes: int) -> tuple[StructuralModel, Scenes]:
         values=torch.randn(SCENES, objects, attributes, generator=generator, dtype=torch.float64),
         scene_values=torch.zeros(SCENES, 0, dtype=torch.float64),
     )
-    model = relaxed_model(scenes, schema, make_constraints(schema, StructureSettings()), SingleProcess()).to(
-        "cpu", torch.float32
-    )
-    for root in model.structure.roots:
-        root.weights.normal_(0, 0.1, generator=generator).requires_grad_()
+    expansion, sizes = fit_expansion(scenes, schema), scenes.count.bincount() / SCENES
+    dense = dense_structure(expansion, make_constraints(schema, StructureSettings()))
+    model = StructuralModel(expansion, dense, sizes).to("cpu", torch.float32)
+    for each in model.structure.base:
+        each.mechanism.weights.normal_(0, 0.1, generator=generator).requires_grad_()
     return model, scenes
 
 
@@ -57,7 +58,7 @@ def by_autograd(model: StructuralModel, scenes: Scenes) -> Tensor:
 
 def compare(objects: int, attributes: int) -> dict[str, float]:
     model, scenes = every_edge(objects, attributes)
-    weights = [root.weights for root in model.structure.roots]
+    weights = [each.mechanism.weights for each in model.structure.base]
 
     def ours() -> None:
         terms = jacobian_terms(

@@ -21,9 +21,9 @@ import torch
 
 import lcm
 from cluster.session import connect
-from lcm.data.scenes import Part, Scenes
+from lcm.data.scenes import Scenes
 from lcm.data.schema import Attribute, Schema
-from lcm.data.splits import identities, rows_of
+from lcm.data.splits import Part, identities, rows_of
 from lcm.settings import Recipe
 from lcm.training import Trainer
 from pipelines.resources import cores

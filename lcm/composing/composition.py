@@ -1,44 +1,63 @@
 """Scenes that a model made up, and what sampling and editing share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import networkx as nx
 import torch
 from torch import Tensor
 
 from lcm.data.scenes import Scenes
+from lcm.data.schema import Schema
 from lcm.errors import InputError
+from lcm.graph import Graph
 from lcm.inference import Triples
-from lcm.perception.sprites.inverse_readout import Reading
+from lcm.perception.interfaces import Encoder, Encoding
+from lcm.scm.model import StructuralModel
 from lcm.scm.sampling import Links
-
-if TYPE_CHECKING:
-    from lcm.model import Model
 
 Triple = tuple[int, int, int]
 """Subject, predicate and object in one scene."""
+
+
+class GenerativeModel(Protocol):
+    """The parts of a `Model` that sampling and editing use."""
+
+    found: Schema
+    graph: Graph
+    encoder: Encoder
+
+    @property
+    def g_z(self) -> StructuralModel: ...
+
+    @property
+    def device(self) -> torch.device: ...
 
 
 @dataclass(frozen=True)
 class Composition:
     objects: Scenes  # on the axes of `Model.found`
     triples: Triples
-    images: Tensor | None = None  # [S, H, W, 3] in [0, 1], from a model trained on pixels
+    images: Tensor | None = None  # [S, H, W, 3] in [0, 1], if the model can draw
     masks: Tensor | None = None  # [S, H, W] uint8
 
 
-def pictured(model: Model, objects: Scenes, triples: Triples, old: Reading | None, origin: Tensor) -> Composition:
-    if model.vision is None:
+def pictured(
+    model: GenerativeModel,
+    objects: Scenes,
+    triples: Triples,
+    source: Encoding | None = None,
+    origin: Tensor | None = None,
+) -> Composition:
+    """The scenes with their pictures, if the model can draw; see `Renderer.draw`."""
+    if (renderer := model.encoder.renderer) is None:
         return Composition(objects, triples)
-    rendering = model.vision.render(model.vision.rewrite(old, objects, origin))
-    return Composition(objects, triples, rendering.image, rendering.masks)
+    drawn = renderer.draw(objects, source, origin)
+    return Composition(objects, triples, drawn.image(), drawn.masks())
 
 
-def repeated_links(model: Model, triples: Sequence[Triple], scenes: int, count: int) -> Links:
+def repeated_links(model: GenerativeModel, triples: Sequence[Triple], scenes: int, count: int) -> Links:
     """The same relations in each of some scenes of `count` objects."""
     forests = [(subject, model.g_z.structure.relations[predicate].forest) for subject, predicate, _ in triples]
     if len(set(forests)) < len(forests):

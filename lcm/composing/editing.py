@@ -1,25 +1,20 @@
 """Counterfactuals: infer a scene's noise, change something, and let the effects flow through both graphs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import torch
 
-from lcm.composing.composition import Composition, Triple, pictured, place_of, repeated_links
+from lcm.composing.composition import Composition, GenerativeModel, Triple, pictured, place_of, repeated_links
 from lcm.composing.sampling import label_of, predicate_of
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Attribute
 from lcm.errors import InputError
+from lcm.perception.interfaces import Encoding
 from lcm.scm.basis import Variable
 from lcm.scm.model import links_of, triples_of
 from lcm.scm.sampling import abduct, realise
-
-if TYPE_CHECKING:
-    from lcm.model import Model
 
 
 @dataclass(frozen=True)
@@ -58,11 +53,10 @@ Change = Set | Remove | Add | Reparent
 """Objects are numbered as `Model.infer` lists them, and keep their numbers through all the changes of one edit."""
 
 
-def edit(model: Model, scene: Scenes, changes: Sequence[Change], propagate: bool) -> Composition:
-    if len(scene) != 1:
-        raise InputError(f"an edit takes one scene, not {len(scene)}")
-    reading = None if model.vision is None or scene.images is None else model.perceive(scene)
-    objects = replace(scene, images=None) if reading is None else reading.objects
+def edit(model: GenerativeModel, encoding: Encoding, changes: Sequence[Change], propagate: bool) -> Composition:
+    """Abduction, action and prediction (Pearl, 2009), on the objects of one scene."""
+    if len(objects := encoding.objects) != 1:
+        raise InputError(f"an edit takes one scene, not {len(objects)}")
     g_z, count = model.g_z.to(model.device, torch.float64), max(int(objects.count), 0)
     table, found = g_z.table(objects), g_z.explain(objects).triples
     noise = abduct(g_z.structure, table, links_of(table, found))
@@ -92,13 +86,15 @@ def edit(model: Model, scene: Scenes, changes: Sequence[Change], propagate: bool
     # What the changes do not reach keeps its very value, and a missing one stays missing.
     moved = ~((values - carried(unchanged, torch.nan)).abs() < 1e-9) if propagate else (origin < 0).expand_as(values)
     after = torch.where((moved | ~held.isnan()).T, g_z.with_values(edited, values).values, before)
-    return pictured(model, replace(edited, values=after), triples_of(table, links), reading, origin)
+    return pictured(model, replace(edited, values=after), triples_of(table, links), encoding, origin)
 
 
 class _Plan:
     """The changes, checked and gathered."""
 
-    def __init__(self, model: Model, labels: list[int], triples: list[Triple], scene_values: torch.Tensor) -> None:
+    def __init__(
+        self, model: GenerativeModel, labels: list[int], triples: list[Triple], scene_values: torch.Tensor
+    ) -> None:
         self.model, self.labels, self.triples, self.scene_values = model, labels, triples, scene_values
         self.removed: set[int] = set()
         self.held: dict[tuple[int, int], float] = {}  # coded values, by object and attribute
@@ -133,7 +129,7 @@ class _Plan:
 def _number(attribute: Attribute, variable: Variable, value: float | str) -> float:
     """A value as `Scenes` holds it."""
     if attribute.categories:
-        return place_of(str(value), attribute.categories, f"word for {attribute.name},")
+        return place_of(str(value), attribute.categories, f"category of {attribute.name},")
     try:
         number = float(value)
     except ValueError:

@@ -1,28 +1,24 @@
 """Drawing scenes from a model: freely, with given labels, or with given relations too."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 
-from lcm.composing.composition import Composition, Triple, pictured, place_of, repeated_links
+from lcm.composing.composition import Composition, GenerativeModel, Triple, pictured, place_of, repeated_links
 from lcm.data.scenes import Scenes
 from lcm.errors import InputError
 from lcm.scm.model import triples_of
 from lcm.scm.sampling import draw_links, realise
 
-if TYPE_CHECKING:
-    from lcm.model import Model
-
-MOST_OBJECTS = 255
+MOST_OBJECTS = 255  # As many as a mask of bytes can number.
+PLACED_PAIRS = 64  # Drawn to see where a predicate puts its subject.
+ALIGNED = 0.7  # The least mean cosine between that direction and a word's: 45°.
 PLACES = {"on": (0, -1), "above": (0, -1), "below": (0, 1), "under": (0, 1), "left-of": (-1, 0), "right-of": (1, 0)}
 """Words for a predicate, by where it puts the subject in the picture: (x, y) with y down."""
 
 
 def sample(
-    model: Model, scenes: int, seed: int, labels: Sequence[int] | None, triples: Sequence[Triple] | None
+    model: GenerativeModel, scenes: int, seed: int, labels: Sequence[int] | None, triples: Sequence[Triple] | None
 ) -> Composition:
     """Counts, labels and scene attributes that are not given are drawn independently, each as in the data."""
     if scenes < 1 or (labels is not None and not 0 < len(labels) <= MOST_OBJECTS):
@@ -53,10 +49,10 @@ def sample(
     else:
         links = repeated_links(model, triples, scenes, kinds.shape[1])
     objects = g_z.with_values(blank, realise(g_z.structure, table, links, uniform(size, len(table))))
-    return pictured(model, objects, triples_of(table, links), None, torch.full_like(kinds, -1))
+    return pictured(model, objects, triples_of(table, links))
 
 
-def parse_order(model: Model, order: str) -> tuple[list[int], list[Triple]]:
+def parse_order(model: GenerativeModel, order: str) -> tuple[list[int], list[Triple]]:
     """The labels and relations of "cube on pyramid, torus": chains of label, predicate, label, and so on."""
     labels: list[int] = []
     triples: list[Triple] = []
@@ -70,23 +66,23 @@ def parse_order(model: Model, order: str) -> tuple[list[int], list[Triple]]:
     return labels, triples
 
 
-def label_of(model: Model, word: str | None) -> int:
+def label_of(model: GenerativeModel, word: str | None) -> int:
     """A model without labels takes any word for an object."""
     return place_of(word or "", model.found.labels, "label") if model.found.labels else -1
 
 
-def predicate_of(model: Model, word: str) -> int:
+def predicate_of(model: GenerativeModel, word: str) -> int:
     """A predicate by its name, or by a word of `PLACES`: the one whose subjects lie most nearly that way."""
     predicates = model.graph.predicates
-    if word not in PLACES or model.vision is None or not predicates:
+    if word not in PLACES or (renderer := model.encoder.renderer) is None or not predicates:
         return place_of(word, predicates, "predicate")
     label = int(model.g_z.expansion.variables[-1].mass.argmax()) - 1
     fits = []
     for predicate in range(len(predicates)):
-        pairs = sample(model, 64, 0, [label, label], [(0, predicate, 1)]).objects
-        centre = model.vision.rewrite(None, pairs, torch.full_like(pairs.labels, -1)).percepts.centre
+        pairs = sample(model, PLACED_PAIRS, 0, [label, label], [(0, predicate, 1)]).objects
+        centre = renderer.centres(pairs)
         way = torch.nn.functional.normalize(centre[:, 0] - centre[:, 1], dim=1).mean(0)
         fits.append(float(way @ way.new_tensor(PLACES[word])))
-    if max(fits) < 0.7:
+    if max(fits) < ALIGNED:
         raise InputError(f"none of the model's predicates ({', '.join(predicates)}) puts one object {word} another")
     return fits.index(max(fits))

@@ -1,17 +1,14 @@
-"""A batch of scenes as tensors, and the interface through which training reads them."""
+"""A batch of scenes as tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Literal, Protocol, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from lcm.data.schema import Attribute, Schema
-
-Part = Literal["train", "validation", "selection", "publication"]
-"""Disjoint parts of a data set. Training and the graph search read `train`, a run's metrics come from `validation`,
-sweeps choose on `selection`, and retraining decides on `publication`."""
+from lcm.distributed import Communicator
 
 
 @dataclass(frozen=True)
@@ -27,6 +24,9 @@ class Scenes:
     values: Tensor  # [S, K, D] float64
     scene_values: Tensor  # [S, G] float64
     images: Tensor | None = None  # [S, H, W, 3] uint8
+    group: Tensor | None = None  # [S] int64, a hash of the name of the declared group; −1 without one
+    time: Tensor | None = None  # [S] float64, which orders a group's scenes; NaN without one
+    position: Tensor | None = None  # [S] int64, which rises in the order in which the scenes are stored
 
     def __len__(self) -> int:
         return len(self.identity)
@@ -36,6 +36,10 @@ class Scenes:
 
     def to(self, device: torch.device | str) -> Self:
         return self._map(lambda column: column.to(device, non_blocking=column.device.type == "cpu"))
+
+    def gathered(self, comm: Communicator) -> Self:
+        """The scenes of all workers, in rank order."""
+        return self._map(comm.gather)
 
     @property
     def present(self) -> Tensor:
@@ -59,19 +63,6 @@ class Scenes:
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         return type(self)(**{name: change(column) for name, column in vars(self).items() if column is not None})
-
-
-class Source(Protocol):
-    """One worker's view of a data set. The workers' views are disjoint, and together they hold every scene."""
-
-    def batches(self, size: int, seed: int, start: int) -> Iterator[Scenes]:
-        """This worker's share of endless shuffled global batches of `size` training scenes, from batch `start` on."""
-
-    def scan(self, part: Part, size: int) -> Iterator[Scenes]:
-        """This worker's scenes of `part`, once each, at most `size` at a time, in one batch or more (maybe empty).
-
-        Workers get different numbers of batches, so no collective may be called per batch.
-        """
 
 
 def _conform(values: Tensor, old: tuple[Attribute, ...], new: tuple[Attribute, ...]) -> Tensor:

@@ -1,10 +1,25 @@
-"""Scenes held in memory as a source for training, for use without Ray."""
+"""The interface through which training reads scenes, and a source that holds them in memory."""
 
 from collections.abc import Iterator
+from typing import Protocol
 
 import torch
 
-from lcm.data.scenes import Part, Scenes
+from lcm.data.scenes import Scenes
+from lcm.data.splits import Part
+
+
+class Source(Protocol):
+    """One worker's view of a data set. The workers' views are disjoint, and together they hold every scene."""
+
+    def batches(self, size: int, seed: int, start: int) -> Iterator[Scenes]:
+        """This worker's share of endless shuffled global batches of `size` training scenes, from batch `start` on."""
+
+    def scan(self, part: Part, size: int) -> Iterator[Scenes]:
+        """This worker's scenes of `part`, once each, at most `size` at a time, in one batch or more (maybe empty).
+
+        Workers get different numbers of batches, so no collective may be called per batch.
+        """
 
 
 class MemorySource:

@@ -1,17 +1,15 @@
 """Which part a scene belongs to. The key alone decides, so no scene changes its part when shards are added."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from hashlib import blake2b
-from typing import TYPE_CHECKING
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from lcm.data.scenes import Part
-
+Part = Literal["train", "validation", "selection", "publication"]
+"""Disjoint parts of a data set. Training and the graph search read `train`, a run's metrics come from `validation`,
+sweeps choose on `selection`, and retraining decides on `publication`."""
 PARTS: tuple[Part, ...] = ("validation", "selection", "publication", "train")
 _SHARES = 20
 

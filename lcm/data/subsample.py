@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from lcm.data.scenes import Part, Scenes, Source
+from lcm.data.scenes import Scenes
+from lcm.data.sources import Source
+from lcm.data.splits import Part
 from lcm.distributed import Communicator, SingleProcess
-from lcm.randomness import keyed_uniform
+from lcm.randomness import Purpose, keyed_uniform
 
-_SAMPLE = 103
 _CHUNK = 512
 
 
@@ -36,7 +37,7 @@ def first_scenes(scenes: Scenes, comm: Communicator, objects: int) -> Scenes:
 
 
 def _turn(scenes: Scenes) -> Tensor:
-    return keyed_uniform(scenes.identity, _SAMPLE, ())
+    return keyed_uniform(scenes.identity, Purpose.SUBSAMPLE, ())
 
 
 def _cost(scenes: Scenes) -> Tensor:

@@ -1,1 +1,1 @@
-"""The search for the graph, decided by held-out likelihood."""
+"""Graph discovery: a gradient learner proposes an order, and a greedy search decides by held-out likelihood."""

@@ -1,73 +1,71 @@
-"""Which edges a search may and must assert: the paradigm, and the user's prior knowledge."""
+"""Which edges a learner may and must assert: the paradigm, and the user's prior knowledge."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Self
 
 import networkx as nx
 
 from lcm.data.schema import Schema
 from lcm.errors import InputError
+from lcm.scm.mechanism import Cause
 from lcm.settings import KnownEdge, StructureSettings
 
 
 @dataclass(frozen=True)
 class Constraints:
-    """By attribute. Causes are numbered as `BasisExpansion` numbers variables, and a parent's attribute j is V + j."""
+    """The causes that are `allowed` and `required`, by effect, and whether objects may be related at all."""
 
-    allowed: tuple[frozenset[int], ...]
-    required: tuple[frozenset[int], ...]
+    allowed: tuple[frozenset[Cause], ...]
+    required: tuple[frozenset[Cause], ...]
     relations: bool
-    variables: int
 
-    def without(self, unread: Collection[int]) -> "Constraints":
+    def without(self, variables: Collection[int]) -> Self:
         """With no edge, unless required, into or out of the given attributes and scene attributes."""
-        causes = {*unread, *(self.variables + each for each in unread)}
         allowed = (
-            required if target in unread else (allowed - causes) | required
+            required.union(each for each in allowed if target not in variables and each.variable not in variables)
             for target, (allowed, required) in enumerate(zip(self.allowed, self.required, strict=True))
         )
         return replace(self, allowed=tuple(allowed))
 
     def respects(self, order: tuple[int, ...]) -> bool:
         """Whether no required cause comes after its effect."""
-        return not any(self.required[target].intersection(order[place:]) for place, target in enumerate(order))
+        return not any(c.variable in order[place:] for place, target in enumerate(order) for c in self.required[target])
 
 
 def make_constraints(schema: Schema, settings: StructureSettings) -> Constraints:
+    """Refuses prior knowledge that names no edge, or contradicts itself."""
     names = [attribute.name for attribute in schema.attributes]
-    label = len(names) + len(schema.scene_attributes)
-    width = label + 1
-    causes = {"IF": range(0), "NICA": [label], "CRL": range(width), "OCL": range(width + len(names))}[settings.paradigm]
-    allowed = [set(causes) - {target} for target in range(len(names))]
-    required: list[set[int]] = [set() for _ in names]
+    own = [Cause(False, index) for index in range(len(names) + len(schema.scene_attributes) + 1)]
+    inherited = [Cause(True, index) for index in range(len(names))]
+    causes = {"IF": [], "NICA": own[-1:], "CRL": own, "OCL": own + inherited}[settings.paradigm]
+    allowed = [set(causes) - {own[target]} for target in range(len(names))]
+    required: list[set[Cause]] = [set() for _ in names]
     for edge in settings.forbid:
         for cause, effect in _matches(edge, schema, "forbid"):
             allowed[effect].discard(cause)
     for edge in settings.require:
-        matches = [(cause, effect) for cause, effect in _matches(edge, schema, "require") if cause < width]
+        matches = [(cause, effect) for cause, effect in _matches(edge, schema, "require") if not cause.of_parent]
         if not matches:
             raise InputError(f"structure.require: {edge}: an edge between objects can be forbidden, but not required")
         for cause, effect in matches:
             if cause not in allowed[effect]:
                 raise InputError(f"structure.require: {edge} is forbidden, or outside paradigm {settings.paradigm}")
             required[effect].add(cause)
-    graph = nx.DiGraph((cause, effect) for effect, each in enumerate(required) for cause in each)
+    graph = nx.DiGraph((cause.variable, effect) for effect, each in enumerate(required) for cause in each)
     if cycle := next(nx.simple_cycles(graph), None):
         raise InputError(f"structure.require: the edges form a cycle through {', '.join(names[i] for i in cycle)}")
-    return Constraints(
-        tuple(map(frozenset, allowed)), tuple(map(frozenset, required)), settings.paradigm == "OCL", width
-    )
+    return Constraints(tuple(map(frozenset, allowed)), tuple(map(frozenset, required)), settings.paradigm == "OCL")
 
 
-def _matches(edge: KnownEdge, schema: Schema, setting: str) -> list[tuple[int, int]]:
+def _matches(edge: KnownEdge, schema: Schema, setting: str) -> list[tuple[Cause, int]]:
     """The (cause, effect) pairs that an edge names."""
     names = [attribute.name for attribute in schema.attributes]
     scene = [attribute.name for attribute in schema.scene_attributes]
-    scopes = (("object", names, 0), ("scene", scene, len(names)), ("relation", names, len(names) + len(scene) + 1))
     causes = [
-        offset + index
-        for scope, candidates, offset in scopes
-        for index, name in enumerate(candidates)
+        Cause(scope == "relation", index)
+        for scope, candidates, first in (("object", names, 0), ("scene", scene, len(names)), ("relation", names, 0))
+        for index, name in enumerate(candidates, first)
         if edge.cause in (name, "*") and edge.scope in (scope, None)
     ]
     effects = [index for index, name in enumerate(names) if edge.effect in (name, "*")]

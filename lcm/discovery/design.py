@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from lcm.discovery.score import Members, Rows
-from lcm.scm.equation import by_fold
+from lcm.scm.spline import by_fold
 from lcm.scm.table import Column
 
 

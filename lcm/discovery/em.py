@@ -9,16 +9,16 @@ import networkx as nx
 import torch
 from torch import Tensor
 
+from lcm.discovery import thresholds
 from lcm.discovery.fitting import fit_equation
 from lcm.discovery.score import CrossValidatedScore, Gain, Rows
-from lcm.scm.likelihood import SIZES, Relation, Structure, posterior
-
-RELATION_EDGES = 2
-"""A relation costs as much as this many edges that hold for every object."""
+from lcm.scm.constants import SIZES
+from lcm.scm.equation import Equation
+from lcm.scm.likelihood import Relation, Structure, posterior
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class EMState:
     structure: Structure
     log_likelihood: Tensor  # [S], held out
     posterior: Tensor  # [R, P]
@@ -27,26 +27,27 @@ class State:
     def of(cls, score: CrossValidatedScore, structure: Structure) -> Self:
         return cls(structure, *posterior(structure, score.table, score.terms))
 
-    def over(self, other: "State", score: CrossValidatedScore) -> Gain:
-        """The gain in likelihood over `other`, less the price of the relations and equations that this one adds."""
+    def over(self, other: "EMState", score: CrossValidatedScore) -> Gain:
+        """The gain in likelihood over `other`, less the penalty of the relations and equations that this one adds."""
         gain = score.gain(self.log_likelihood - other.log_likelihood)
-        return replace(gain, nats=gain.nats - _price(score, self) + _price(score, other))
+        return replace(gain, nats=gain.nats - _penalty(score, self) + _penalty(score, other))
 
 
-def improve(
+def run_em(
     score: CrossValidatedScore,
     structure: Structure,
     probability: Tensor,
-    steps: int,
+    steps: int = thresholds.EM_STEPS,
     *,
     only: Collection[int] | None = None,
     released: Collection[int] = (),
     normal: bool = False,
-    young: bool = False,
-) -> State:
+    new: bool = False,
+) -> EMState:
     """EM from the posterior `probability` [R, P], with the columns held fixed.
 
-    It refits the relations in `only`, or all, and the usual equations of their effects and of the `released` ones.
+    It refits the relations in `only`, or all, and the base equations of their effects and of the `released` ones.
+    `normal` and `new` keep the relations' noise simple; see `fit_equation`.
     """
     active = range(len(structure.relations)) if only is None else only
     targets = {*released, *(equation.target for index in active for equation in structure.relations[index].equations)}
@@ -55,33 +56,19 @@ def improve(
         for index in active:
             rows = Rows.related(score.table, probability[index])
             equations = [
-                fit_equation(
-                    score,
-                    rows,
-                    each.target,
-                    each.columns,
-                    start=each,
-                    normal=normal,
-                    young_beside=structure.root(each.target) if young else None,
-                ).equation
+                _refitted(score, rows, each, normal, structure.base_of(each.target) if new else None)
                 for each in relations[index].equations
             ]
             relations[index] = replace(relations[index], equations=tuple(equations))
-        roots = [
-            fit_equation(
-                score,
-                unrelated(score, probability, acting_on(structure, root.target)),
-                root.target,
-                root.columns,
-                start=root,
-            ).equation
-            if root.target in targets
-            else root
-            for root in structure.roots
+        base = [
+            _refitted(score, unrelated(score, probability, acting_on(structure, each.target)), each)
+            if each.target in targets
+            else each
+            for each in structure.base
         ]
-        state = State.of(score, _with_rates(score, Structure(tuple(roots), tuple(relations)), probability))
+        state = EMState.of(score, _with_rates(score, Structure(tuple(base), tuple(relations)), probability))
         # Where parents are uncertain EM creeps, so carry each pair's probability on the way that it was moving.
-        trend = (state.posterior / probability.clamp_min(1e-6)).clamp(0.6, 1.6) if step else 1.0
+        trend = (state.posterior / probability.clamp_min(1e-6)).clamp(*thresholds.OVERRELAXATION) if step else 1.0
         structure, probability = state.structure, (state.posterior * trend).clamp_max(1)
     return state
 
@@ -98,7 +85,7 @@ def effects(relation: Relation) -> set[int]:
 def inherited(score: CrossValidatedScore, relation: Relation) -> list[tuple[int, int]]:
     """A relation's edges, as (the parent's attribute, the subject's)."""
     return [
-        (cause, each.target) for each in relation.equations for cause in each.causes(score.expansion, of_parent=True)
+        (cause, each.target) for each in relation.equations for cause in each.reads(score.expansion, of_parent=True)
     ]
 
 
@@ -110,9 +97,9 @@ def unrelated(score: CrossValidatedScore, probability: Tensor, relations: Collec
     return Rows(score.table, weight.clamp_min(0))
 
 
-def is_sound(score: CrossValidatedScore, structure: Structure) -> bool:
+def is_acyclic(score: CrossValidatedScore, structure: Structure) -> bool:
     """Whether no scene can hold a cycle. One forest cannot close one; two could, through each other's effects."""
-    graph = nx.DiGraph((cause, each.target) for each in structure.equations() for cause in each.causes(score.expansion))
+    graph = nx.DiGraph((cause, each.target) for each in structure.equations() for cause in each.reads(score.expansion))
     across = [(*edge, relation.forest) for relation in structure.relations for edge in inherited(score, relation)]
     graph.add_edges_from(edge[:2] for edge in across)
     return all(
@@ -121,7 +108,14 @@ def is_sound(score: CrossValidatedScore, structure: Structure) -> bool:
     )
 
 
-def _price(score: CrossValidatedScore, state: State) -> float:
+def _refitted(
+    score: CrossValidatedScore, rows: Rows, old: Equation, normal: bool = False, scale_like: Equation | None = None
+) -> Equation:
+    columns = old.mechanism.columns
+    return fit_equation(score, rows, old.target, columns, start=old, normal=normal, scale_like=scale_like).equation
+
+
+def _penalty(score: CrossValidatedScore, state: EMState) -> float:
     """Besides its parts, a set of relations pays for doubt over a related pair's predicate.
 
     Two predicates that the data cannot tell apart are one, however much their mixture makes up for a slight misfit.
@@ -129,13 +123,14 @@ def _price(score: CrossValidatedScore, state: State) -> float:
     """
     relations, chance = state.structure.relations, state.posterior
     parts = sum(len(each.equations) + len(inherited(score, each)) for each in relations)
-    price = RELATION_EDGES * score.price(score.objects) * len(relations) + score.threshold * parts
+    penalty = thresholds.RELATION_EDGES * score.penalty(score.objects) * len(relations) + score.threshold * parts
     for members in state.structure.forests():
         for one, other in combinations(members, 2):
             both = chance[[one, other]]
             doubt = score.total(torch.special.entr(both).sum(0) - torch.special.entr(both.sum(0)))
-            price += doubt / (2 if inherited(score, relations[one]) == inherited(score, relations[other]) else 8)
-    return price
+            alike = inherited(score, relations[one]) == inherited(score, relations[other])
+            penalty += doubt * (thresholds.SAME_EDGES_DOUBT if alike else thresholds.OTHER_EDGES_DOUBT)
+    return penalty
 
 
 def _with_rates(score: CrossValidatedScore, structure: Structure, probability: Tensor) -> Structure:
@@ -152,9 +147,9 @@ def _with_rates(score: CrossValidatedScore, structure: Structure, probability: T
         counts[-1, min(k, SIZES - 1)] += (k - 1) * len(scenes)
     counts = score.comm.sum(counts)
     overall = (counts[:-1].sum(1, keepdim=True) + 0.5) / (counts[-1].sum() + 1)
-    rates = (counts[:-1] + 50 * overall) / (counts[-1] + 50)
+    rates = (counts[:-1] + thresholds.RATE_PRIOR * overall) / (counts[-1] + thresholds.RATE_PRIOR)
     for members in structure.forests():
-        rates[members] /= (1 - rates[members].sum(0)).clamp_min(0.002)
+        rates[members] /= (1 - rates[members].sum(0)).clamp_min(thresholds.LEAST_FREE)
     log_odds = rates.log().to(probability.dtype)
     relations = (replace(relation, log_odds=each) for relation, each in zip(structure.relations, log_odds, strict=True))
     return replace(structure, relations=tuple(relations))

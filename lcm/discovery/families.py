@@ -1,4 +1,4 @@
-"""An attribute's family: its usual equation, and those that relations put in its place, given a posterior."""
+"""An attribute's family: its base equation, and those that relations put in its place, given a posterior."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -6,113 +6,107 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from lcm.discovery.em import State, acting_on, unrelated
-from lcm.discovery.parents import Choice, Chooser
+from lcm.discovery.em import EMState, acting_on, unrelated
+from lcm.discovery.learner import Order
+from lcm.discovery.parents import Causes, ParentSet, ParentSetSelector
 from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.scm.likelihood import Structure
-
-Order = tuple[int, ...]
-"""The attributes that vary, causes before effects."""
 
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    root: Choice
-    related: dict[int, Choice]  # by relation
+    base: ParentSet
+    related: dict[int, ParentSet]  # by relation
     log_prob: Tensor  # [N]: expected under the posterior, held out
-    causes: frozenset[int]  # of the object's own variables, in any of the equations
+    causes: frozenset[int]  # the object's own variables, in any of the equations
     edges: int
-    price: float
+    penalty: float
 
 
-def allowed_in(score: CrossValidatedScore, order: Order, target: int) -> frozenset[int]:
-    return score.constraints.allowed[target].difference(order[order.index(target) :])
+def allowed_in(score: CrossValidatedScore, order: Order, target: int, barred: Iterable[int] = ()) -> Causes:
+    """The allowed causes of `target`, less the object's own attributes that come later in the order or are `barred`."""
+    barred = {*order[order.index(target) :], *barred}
+    return frozenset(c for c in score.constraints.allowed[target] if c.of_parent or c.variable not in barred)
 
 
-def replacement(chooser: Chooser, target: int, allowed: frozenset[int], usual: Tensor) -> tuple[Choice, float] | None:
-    """A relation's equation for the attribute and its net gain, if it beats the `usual` log-probabilities [N]."""
-    choice, rows = chooser.choose(target, allowed), chooser.rows
-    gain = chooser.score.gain(rows.weight * (choice.fit.log_prob - rows.pick(usual)))
-    return (choice, gain.nats - chooser.price) if gain.exceeds(chooser.price) else None
+def replacement(
+    selector: ParentSetSelector, target: int, allowed: Causes, base: Tensor
+) -> tuple[ParentSet, float] | None:
+    """A relation's equation for the attribute and its net gain, if it beats the `base` log-probabilities [N]."""
+    parents, rows = selector.select(target, allowed), selector.rows
+    gain = selector.score.gain(rows.weight * (parents.fit.log_prob - rows.pick(base)))
+    return (parents, gain.nats - selector.penalty) if gain.exceeds(selector.penalty) else None
 
 
-class Families:
+class FamilyScores:
     """The best family of any attribute under any order, with the posterior of `state` held fixed."""
 
-    def __init__(self, score: CrossValidatedScore, state: State, order: Order, thorough: bool = False) -> None:
+    def __init__(self, score: CrossValidatedScore, state: EMState, order: Order, final: bool = False) -> None:
         self.score, self.state = score, state
         self.related = [
-            Chooser(score, Rows.related(score.table, each), state.structure.roots, thorough=thorough)
+            ParentSetSelector(score, Rows.related(score.table, each), state.structure.base, final=final)
             for each in state.posterior
         ]
         groups = {target: acting_on(state.structure, target) for target in order}
-        choosers = {
-            each: Chooser(score, unrelated(score, state.posterior, each), thorough=thorough)
+        selectors = {
+            each: ParentSetSelector(score, unrelated(score, state.posterior, each), final=final)
             for each in sorted({*groups.values()})
         }
-        self.usual = {target: choosers[group] for target, group in groups.items()}
+        self.base = {target: selectors[group] for target, group in groups.items()}
         self.near = self._neighbours(order)
-        self.barred: dict[int, frozenset[int]] = {}
-        self._known: dict[tuple[Choice, ...], Family] = {}
+        self.barred: dict[int, Causes] = {}
+        self._known: dict[tuple[ParentSet, ...], Family] = {}
 
     def under(self, order: Order, target: int) -> Family:
-        distant = set(order) - self.near[target]
-        allowed = allowed_in(self.score, order, target) - distant - self.barred.get(target, frozenset())
-        key = tuple(chooser.choose(target, allowed) for chooser in (self.usual[target], *self.related))
+        allowed = allowed_in(self.score, order, target, set(order) - self.near[target])
+        allowed -= self.barred.get(target, frozenset())
+        key = tuple(selector.select(target, allowed) for selector in (self.base[target], *self.related))
         if key not in self._known:
             self._known[key] = self._assemble(target, allowed)
         return self._known[key]
 
-    def choices(self, order: Order, target: int) -> list[tuple[Choice, Chooser]]:
-        """Each equation of the family, with the chooser that holds its rows."""
+    def parent_sets(self, order: Order, target: int) -> list[tuple[ParentSet, ParentSetSelector]]:
+        """Each equation of the family, with the selector that holds its rows."""
         family = self.under(order, target)
-        related = [(choice, self.related[index]) for index, choice in family.related.items()]
-        return [(family.root, self.usual[target]), *related]
+        return [(family.base, self.base[target]), *((each, self.related[i]) for i, each in family.related.items())]
 
     def structure(self, order: Order) -> Structure:
         families = [self.under(order, target) for target in sorted(order)]
         relations = [
-            replace(
-                relation,
-                equations=tuple(each.related[index].fit.equation for each in families if index in each.related),
-            )
+            replace(relation, equations=tuple(f.related[index].fit.equation for f in families if index in f.related))
             for index, relation in enumerate(self.state.structure.relations)
         ]
-        return Structure(tuple(family.root.fit.equation for family in families), tuple(relations))
+        return Structure(tuple(family.base.fit.equation for family in families), tuple(relations))
 
     def _neighbours(self, order: Order) -> dict[int, set[int]]:
         """The attributes that each might be joined to under some order: its Markov blanket, made mutual."""
         near: dict[int, set[int]] = {target: set() for target in order}
         for target in order:
-            for chooser in (self.usual[target], *self.related):
+            for selector in (self.base[target], *self.related):
                 for allowed in (self.score.constraints.allowed[target], allowed_in(self.score, order, target)):
-                    for cause in chooser.shortlist(target, allowed)[0].intersection(order):
-                        near[target].add(cause)
-                        near[cause].add(target)
+                    for of_parent, cause in selector.shortlist(target, allowed)[0]:
+                        if not of_parent and cause in near:
+                            near[target].add(cause)
+                            near[cause].add(target)
         return near
 
-    def _assemble(self, target: int, allowed: frozenset[int]) -> Family:
-        root = self.usual[target].choose(target, allowed)
-        usual = root.fit.log_prob
+    def _assemble(self, target: int, allowed: Causes) -> Family:
+        base = self.base[target].select(target, allowed)
         offers = {
             index: offer
-            for index, chooser in enumerate(self.related)
-            if (offer := replacement(chooser, target, allowed, usual))
+            for index, selector in enumerate(self.related)
+            if (offer := replacement(selector, target, allowed, base.fit.log_prob))
         }
-
-        def worth(members: Iterable[int]) -> float:
-            return sum(offers[index][1] for index in members if index in offers)
-
-        forest = max(self.state.structure.forests(), key=worth, default=[])
+        forests = self.state.structure.forests()
+        forest = max(forests, key=lambda members: sum(offers[i][1] for i in members if i in offers), default=[])
         related = {index: offers[index][0] for index in forest if index in offers}
-        width, log_prob, edges, price = len(self.score.expansion.variables), usual, 0, 0.0
-        for index, choice in related.items():
+        log_prob, edges, penalty = base.fit.log_prob, 0, 0.0
+        for index, parents in related.items():
             rows = self.related[index].rows
-            log_prob = log_prob + rows.per_object(
-                rows.weight * torch.nan_to_num(choice.fit.log_prob - rows.pick(usual))
-            )
-            parts = 1 + sum(cause >= width for cause in choice.causes)
-            edges, price = edges + parts, price + parts * self.related[index].price
-        causes = frozenset(cause for choice in (root, *related.values()) for cause in choice.causes if cause < width)
-        price += len(causes) * self.score.price(self.score.objects) / 2
-        return Family(root, related, log_prob, causes, edges + len(causes), price)
+            change = torch.nan_to_num(parents.fit.log_prob - rows.pick(base.fit.log_prob))
+            log_prob = log_prob + rows.per_object(rows.weight * change)
+            parts = 1 + sum(cause.of_parent for cause in parents.causes)
+            edges, penalty = edges + parts, penalty + parts * self.related[index].penalty
+        causes = frozenset(c.variable for each in (base, *related.values()) for c in each.causes if not c.of_parent)
+        penalty += len(causes) * self.score.penalty(self.score.objects) / 2
+        return Family(base, related, log_prob, causes, edges + len(causes), penalty)

@@ -6,14 +6,13 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from lcm.discovery import thresholds
 from lcm.discovery.design import Design
 from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.scm import noise
 from lcm.scm.equation import Equation
+from lcm.scm.spline import SplineMechanism
 from lcm.scm.table import Column
-
-BANDWIDTHS = (0.6, 1.2, 2.0, 3.5, 6.0, 10.0, 1e6)
-"""Of the noise's histogram, in bins. The widest gives a normal distribution."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +29,12 @@ def fit_equation(
     *,
     start: Equation | None = None,
     normal: bool = False,
-    young_beside: Equation | None = None,
+    scale_like: Equation | None = None,
 ) -> Fit:
-    """`start` is an earlier fit of the same columns.
+    """The spline equation with these columns, by weighted maximum likelihood. `start` is an earlier fit of them.
 
-    With `normal`, the noise keeps to one narrow mode. A young relation's noise is tilted only if that of the usual
-    equation, `young_beside`, is: a tilt lets the relation settle halfway to its reverse.
+    With `normal`, the noise keeps to one narrow mode. Its scale has a slope only if that of `scale_like` has: a slope
+    lets a new relation settle halfway to its reverse.
     """
     seen = None if score.table.complete else rows.seen(target, columns)
     weight = rows.weight if seen is None else rows.weight * seen
@@ -45,11 +44,11 @@ def fit_equation(
     if variable.discrete:
         weights = _softmax_regression(score, rows, design, values, weight, len(variable.knots), start)
         mechanism = design.times(weights)
-        equation = Equation(target, columns, weights, values.new_zeros(3), flat)
+        equation = Equation(target, SplineMechanism(columns, weights), values.new_zeros(3), flat)
     else:
         weights, mechanism, spread = _regression(score, design, values, weight, variable.resolution)
-        spread[1] *= young_beside is None or young_beside.tilted
-        equation = Equation(target, columns, weights, spread, flat)
+        spread[1] *= scale_like is None or bool(scale_like.spread[1])
+        equation = Equation(target, SplineMechanism(columns, weights), spread, flat)
         standard = (values - mechanism[0]) / equation.scale(mechanism)
         equation = replace(equation, log_heights=_histogram(score, rows, standard, weight, normal).log())
     log_prob = equation.log_prob_given(mechanism, values, rows.fold)
@@ -61,29 +60,32 @@ def fit_equation(
 def _regression(
     score: CrossValidatedScore, design: Design, values: Tensor, weight: Tensor, resolution: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Least squares, reweighted while outliers hold much of the variance: weights, mechanism and spread."""
+    """Iteratively reweighted least squares, while outliers hold much of the variance: weights, mechanism and spread."""
     trusted = weight
-    for _ in range(3):
+    for _ in range(thresholds.REWEIGHTINGS):
         grams = torch.cat([design.grams(trusted), design.moments((values * trusted)[None])], dim=2)
         grams = score.comm.sum(grams.double())
         others = grams.sum(0) - grams
-        ridge = (0.05 + 1e-6 * others[0, 0, 0]) * torch.eye(len(design)).to(others)
+        ridge = (thresholds.RIDGE + 1e-6 * others[0, 0, 0]) * torch.eye(len(design)).to(others)
         weights = torch.linalg.solve(others[..., :-1] + ridge, others[..., -1:]).to(values.dtype)
         mechanism = design.times(weights)
         miss = (values - mechanism[0]).abs()
         sample = torch.stack([torch.ones_like(miss), miss, mechanism[0]])
         moments = score.comm.sum(((sample * weight) @ sample.T).double()).tolist()
         count = max(moments[0][0], 1e-6)
-        typical = max(moments[0][1] / count, resolution / 8)
-        if moments[1][1] / count < 2.5 * typical**2:  # 1.57 for normal noise, 2 for Laplace
+        typical = max(moments[0][1] / count, resolution * thresholds.FINEST_RESIDUAL)
+        if moments[1][1] / count < thresholds.HEAVY_TAILED * typical**2:
             break
-        trusted = weight / (1 + (miss / (2 * typical)).square())
+        trusted = weight / (1 + (miss / (thresholds.CAUCHY_SCALE * typical)).square())
     pivot = moments[0][2] / count
     covariance = moments[1][2] / count - typical * pivot
     variance = moments[2][2] / count - pivot**2
-    clear = variance > 1e-3 and count * covariance**2 > 40 * variance * abs(moments[1][1] / count - typical**2)
-    tilt = covariance / variance / typical if clear else 0.0
-    spread = values.new_tensor([1.2533 * typical, tilt, pivot])  # √(π/2): a normal's deviation from its mean miss
+    chance = thresholds.SCALE_SLOPE_CHI2 * variance * abs(moments[1][1] / count - typical**2)
+    clear = variance > thresholds.FLAT_MECHANISM and count * covariance**2 > chance
+    scale_slope = covariance / variance / typical if clear else 0.0
+    spread = values.new_tensor(
+        [1.2533 * typical, scale_slope, pivot]
+    )  # √(π/2): a normal's deviation from its mean miss
     return weights, mechanism, torch.cat([spread[:1].log(), spread[1:]])
 
 
@@ -107,7 +109,7 @@ def _histogram(score: CrossValidatedScore, rows: Rows, standard: Tensor, weight:
 def _smoothers() -> tuple[Tensor, Tensor]:
     """Kernels [bandwidths, nodes, nodes] that turn counts into a smooth ratio to the normal pilot, and that pilot."""
     pilot, nodes = noise.gaussian_heights(), torch.arange(noise.BINS + 1.0, dtype=torch.float64)
-    kernels = (-((nodes[:, None] - nodes) / torch.tensor(BANDWIDTHS)[:, None, None]).square() / 2).exp()
+    kernels = (-((nodes[:, None] - nodes) / torch.tensor(thresholds.BANDWIDTHS)[:, None, None]).square() / 2).exp()
     expected = pilot / noise.BINS * torch.where((nodes == 0) | (nodes == noise.BINS), 0.5, 1.0)
     return kernels / (expected @ kernels)[:, None], pilot
 
@@ -123,17 +125,16 @@ def _softmax_regression(
 ) -> Tensor:
     """Damped Newton steps, level by level, on all rows; then one more step for each fold, which takes its rows out."""
     hits = (values == torch.arange(levels, device=values.device)[:, None]).to(values.dtype)
-    weights = values.new_zeros(levels, len(design)) if start is None else start.weights.mean(0).T
-    ridge, damping = 0.1, 0.5 if levels == 2 else 0.65
-    # Where a cause is far out the chances saturate, and their curvature would allow a step that throws the fit.
-    least = 1e-6 + 0.1 * (1 - rows.both(score.ordinary))
-    for _ in range(2 if start else 7):
+    weights = values.new_zeros(levels, len(design)) if start is None else start.mechanism.weights.mean(0).T
+    ridge, damping = thresholds.LOGIT_RIDGE, thresholds.BINARY_DAMPING if levels == 2 else thresholds.DAMPING
+    least = 1e-6 + thresholds.FAR_OUT_CURVATURE * (1 - rows.both(score.ordinary))
+    for _ in range(thresholds.WARM_NEWTON_STEPS if start else thresholds.NEWTON_STEPS):
         chance = design.times(weights.T.expand(score.table.folds, -1, -1)).softmax(0)
         gradients = score.comm.sum(design.moments((hits - chance) * weight).permute(2, 1, 0).double())
         curvature = torch.stack([design.grams(each).sum(0) for each in (chance * (1 - chance) + least) * weight])
         curvature = score.comm.sum(curvature.double()) + ridge * torch.eye(len(design)).to(gradients)
         steps = damping * torch.linalg.solve(curvature, gradients - ridge / score.table.folds * weights[..., None])
         step = steps.sum(2)
-        weights = weights + (step / (step.abs().amax() / 4).clamp_min(1)).to(values.dtype)
+        weights = weights + (step / (step.abs().amax() / thresholds.LARGEST_STEP).clamp_min(1)).to(values.dtype)
     leave_out = (steps - steps.mean(2, keepdim=True)) * score.table.folds / max(score.table.folds - 1, 1)
     return (weights[..., None] - leave_out.to(values.dtype)).permute(2, 1, 0).contiguous()

@@ -1,31 +1,20 @@
-"""Reading the graph: the search's verdicts, with each edge's strength taken from the Jacobian."""
+"""The graph that a model asserts: the edges that passed their tests, with strengths from the Jacobian."""
 
 import torch
 from torch import Tensor
 
-from lcm.data.schema import Schema
-from lcm.discovery.edge_tests import Verdict
+from lcm.discovery.learner import EdgeTest
 from lcm.distributed import Communicator
 from lcm.graph import Edge, Graph, Strengths
 from lcm.scm.jacobian import mean_square, slopes
 from lcm.scm.likelihood import Structure, posterior
 from lcm.scm.table import Table
 
-_PINNED_BY = {"attributes": "attributes", "anchored": "annotations", "labels": "architecture", "none": "architecture"}
-
-
-def empty_graph(found: Schema, withheld: str | None) -> Graph:
-    return Graph(
-        attributes=[attribute.name for attribute in found.attributes],
-        scene_attributes=[attribute.name for attribute in found.scene_attributes],
-        pinned_by=_PINNED_BY[found.supervision],  # type: ignore[arg-type]
-        withheld=withheld,
-    )
-
 
 def read_graph(
-    blank: Graph, structure: Structure, verdicts: tuple[Verdict, ...], table: Table, comm: Communicator
+    blank: Graph, structure: Structure, tests: tuple[EdgeTest, ...], table: Table, comm: Communicator
 ) -> Graph:
+    """`blank` with the tested edges, their strengths on `table`, and numbered predicates."""
     names, size = blank.attributes + blank.scene_attributes, len(blank.attributes)
     own, inherited = strengths(structure, table, comm)
     predicates = [f"r{index}" for index in range(len(inherited))]
@@ -40,7 +29,7 @@ def read_graph(
             required=each.required,
             evidence=each.evidence,
         )
-        for each in verdicts
+        for each in tests
     ]
     edges.sort(key=lambda edge: (edge.predicate or "", edge.scope, edge.effect, edge.cause))
     matrices = Strengths(
@@ -55,12 +44,12 @@ def read_graph(
 def strengths(structure: Structure, table: Table, comm: Communicator) -> tuple[Tensor, list[Tensor]]:
     """Root-mean-square slopes [D, V] under the posterior: in an object's variables, and by relation its parent's."""
     _, probability = posterior(structure, table)
-    usual, nothing = slopes(structure.roots, table), table.coded.new_zeros(len(table))
-    squares, inherited = usual.square(), []
+    base, nothing = slopes(structure.base, table), table.coded.new_zeros(len(table))
+    squares, inherited = base.square(), []
     for relation, chance in zip(structure.relations, probability, strict=True):
         subject = nothing.index_add(0, table.pairs.subject, chance)
         targets = [equation.target for equation in relation.equations]
-        squares[targets] += subject * (slopes(relation.equations, table)[targets].square() - usual[targets].square())
+        squares[targets] += subject * (slopes(relation.equations, table)[targets].square() - base[targets].square())
         block = slopes(relation.equations, table, of_parent=True)
         inherited.append(mean_square(block, comm, nothing.index_add(0, table.pairs.object, chance)).sqrt())
     return mean_square(squares.clamp_min(0).sqrt(), comm).sqrt(), inherited

@@ -8,26 +8,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lcm.discovery.em import State, effects, improve, inherited, is_sound
-from lcm.discovery.families import Order, allowed_in, replacement
-from lcm.discovery.parents import Chooser
-from lcm.discovery.proposals import Seeds
+from lcm.discovery import thresholds
+from lcm.discovery.em import EMState, effects, inherited, is_acyclic, run_em
+from lcm.discovery.families import allowed_in, replacement
+from lcm.discovery.learner import Order
+from lcm.discovery.parents import ParentSetSelector
+from lcm.discovery.proposals import Proposals
 from lcm.discovery.score import CrossValidatedScore, Rows
+from lcm.scm.constants import SIZES
 from lcm.scm.equation import Equation
-from lcm.scm.likelihood import SIZES, Relation, Structure
+from lcm.scm.likelihood import Relation, Structure
 from lcm.scm.noise import deepest_valley, gaussian_heights
 
-MOST_RELATIONS = 8
-PATIENCE = 3
-"""Seeds that may fail in a row before no more are tried."""
-ROUNDS = 6
-CLOSE = 0.1
-"""Nats per related pair within which a relation and its reverse get twice the rounds."""
-VALLEY = 0.5
-"""Nats by which a density must dip between two peaks for them to count as modes."""
 
-
-class Guess(NamedTuple):
+class Candidate(NamedTuple):
     """A relation to be. It reserves the effects of its `equations` for its forest."""
 
     forest: int
@@ -36,19 +30,23 @@ class Guess(NamedTuple):
 
 
 class Move:
-    def __init__(self, removed: Sequence[int], *added: Guess, turning: bool = False) -> None:
+    """Relations to remove, and those to add in their place. `turning` marks a reversal."""
+
+    def __init__(self, removed: Sequence[int], *added: Candidate, turning: bool = False) -> None:
         self.removed, self.added, self.turning = removed, added, turning
 
 
-def grow(score: CrossValidatedScore, order: Order, state: State) -> Iterator[State]:
+def grow(score: CrossValidatedScore, order: Order, state: EMState) -> Iterator[EMState]:
     """Add relations one at a time, each the better way round. Yields the state after every try."""
     tried: set[frozenset[int]] = set()
-    while len(state.structure.relations) < MOST_RELATIONS:
-        seeds, failures = Seeds(score, state), 0
-        for seed in seeds.ranked():
-            if (pair := frozenset((seed.cause, seed.effect))) in tried:
+    while len(state.structure.relations) < thresholds.MOST_RELATIONS:
+        proposals, failures = Proposals(score, state), 0
+        for proposal in proposals.ranked():
+            if (pair := frozenset((proposal.cause, proposal.effect))) in tried:
                 continue
-            found = attempt(score, order, state, Move((), Guess(seed.forest, seeds.posterior(seed))), hopeful=True)
+            found = attempt(
+                score, order, state, Move((), Candidate(proposal.forest, proposals.posterior(proposal))), hopeful=True
+            )
             if found:
                 tried.add(pair)
                 last = len(found.structure.relations) - 1
@@ -56,22 +54,22 @@ def grow(score: CrossValidatedScore, order: Order, state: State) -> Iterator[Sta
                     found = better(score, order, found, move(score, found, last))
             if found and found.over(state, score).exceeds(0):
                 tried.discard(pair)
-                state = improve(score, found.structure, found.posterior, 4)
+                state = run_em(score, found.structure, found.posterior)
                 yield state
                 break
             yield state
-            if (failures := failures + 1) == PATIENCE:
+            if (failures := failures + 1) == thresholds.PATIENCE:
                 return
         else:
             return
 
 
-def revise(score: CrossValidatedScore, order: Order, state: State) -> Iterator[State]:
+def revise(score: CrossValidatedScore, order: Order, state: EMState) -> Iterator[EMState]:
     """Drop, turn, merge, factor, detach and split relations until nothing helps. Yields the state after every try."""
-    for _ in range(2 * MOST_RELATIONS):
+    for _ in range(2 * thresholds.MOST_RELATIONS):
         for move in _revisions(score, state):
             if (found := better(score, order, state, move)) is not state:
-                state = improve(score, found.structure, found.posterior, 4)
+                state = run_em(score, found.structure, found.posterior)
                 yield state
                 break
             yield state
@@ -79,7 +77,9 @@ def revise(score: CrossValidatedScore, order: Order, state: State) -> Iterator[S
             return
 
 
-def attempt(score: CrossValidatedScore, order: Order, state: State, move: Move, hopeful: bool = False) -> State | None:
+def attempt(
+    score: CrossValidatedScore, order: Order, state: EMState, move: Move, hopeful: bool = False
+) -> EMState | None:
     """The state after the move has settled, or None if an added relation ends with no edge.
 
     Rounds of choosing equations and of EM go on while they might yet beat `state`, or, if `hopeful`, while they help.
@@ -95,63 +95,65 @@ def attempt(score: CrossValidatedScore, order: Order, state: State, move: Move, 
     structure = replace(state.structure, relations=relations)
     probability = torch.cat([state.posterior[kept], *(each.posterior[None] for each in move.added)])
     if not move.added:
-        return improve(score, structure, probability, 4, released=released)
+        return run_em(score, structure, probability, released=released)
     fresh, before = range(len(kept), len(relations)), -torch.inf
-    for round_ in range(2 * ROUNDS if move.turning else ROUNDS):
+    for round_ in range(thresholds.MOVE_ROUNDS * (2 if move.turning else 1)):
         for index in fresh:
             released |= effects(structure.relations[index])
-            structure = _rechosen(score, order, structure, index, probability[index])
+            structure = _reselected(score, order, structure, index, probability[index])
             if not inherited(score, structure.relations[index]):
                 return None
-        # Noise of any shape would let a young relation keep the unrelated pairs that it began with.
-        found = improve(score, structure, probability, 4, only=fresh, released=released, normal=round_ == 0, young=True)
+        # Noise of any shape would let a new relation keep the unrelated pairs that it began with.
+        found = run_em(score, structure, probability, only=fresh, released=released, normal=round_ == 0, new=True)
         structure, probability, released = found.structure, found.posterior, set()
         gain = found.over(state, score).nats
         rise, before = gain - before, gain
-        if move.turning and abs(gain) < CLOSE * score.total(probability[len(kept) :]):
+        if move.turning and abs(gain) < thresholds.CLOSE_REVERSAL * score.total(probability[len(kept) :]):
             probability = torch.stack([*probability[: len(kept)], *(_one_way(score, probability[i]) for i in fresh)])
-        elif rise < score.price(score.objects) / 2 or (gain + 2 * rise < 0 and not hopeful):
+        elif rise < score.penalty(score.objects) / 2 or (gain + 2 * rise < 0 and not hopeful):
             break
-    return found if is_sound(score, structure) else None
+    return found if is_acyclic(score, structure) else None
 
 
-def reversal(score: CrossValidatedScore, state: State, *indexes: int) -> Move:
+def reversal(score: CrossValidatedScore, state: EMState, *indexes: int) -> Move:
+    """The move that exchanges subject and object in the given relations."""
     turned = (
-        Guess(state.structure.relations[each].forest, score.table.pairs.turned(state.posterior[each]))
+        Candidate(state.structure.relations[each].forest, score.table.pairs.turned(state.posterior[each]))
         for each in indexes
     )
     return Move(indexes, *turned, turning=True)
 
 
-def better(score: CrossValidatedScore, order: Order, state: State, move: Move | None) -> State:
+def better(score: CrossValidatedScore, order: Order, state: EMState, move: Move | None) -> EMState:
+    """The state after the move if that gains more than its penalty, and otherwise `state` itself."""
     found = attempt(score, order, state, move) if move else None
     if found is None or move is None:
         return state
     gain = found.over(state, score)
     simpler = len(move.added) < len(move.removed)
-    return found if (gain.nats > 0 if simpler else gain.exceeds(score.price(score.objects))) else state
+    return found if (gain.nats > 0 if simpler else gain.exceeds(score.penalty(score.objects))) else state
 
 
-def _rechosen(
+def _reselected(
     score: CrossValidatedScore, order: Order, structure: Structure, index: int, probability: Tensor
 ) -> Structure:
-    """The structure with one relation's equations chosen afresh, for the attributes that no other forest acts on."""
+    """The structure with one relation's equations selected afresh, for the attributes that no other forest acts on."""
     relation, rows = structure.relations[index], Rows.related(score.table, probability)
     # Many doubtful pairs say more than their summed weight suggests: scale to Kish's effective sample size.
     effective = score.total(rows.weight) / max(score.total(rows.weight.square()), 1e-9)
     # Compare under normal noise. While most pairs are unrelated, shifting them all would blur a sharp-edged density.
-    chooser = Chooser(score, replace(rows, weight=rows.weight * effective), structure.roots, normal=True)
+    selector = ParentSetSelector(score, replace(rows, weight=rows.weight * effective), structure.base, normal=True)
     taken = {target for other in structure.relations if other.forest != relation.forest for target in effects(other)}
     offers = []
-    for root in (root for root in structure.roots if root.target not in taken):
-        allowed, usual = allowed_in(score, order, root.target), _as_normal(root).log_prob(score.table)
-        if chooser.promises(root.target, allowed, usual):
-            offers.append(replacement(chooser, root.target, allowed, usual))
+    for base in (base for base in structure.base if base.target not in taken):
+        allowed, log_prob = allowed_in(score, order, base.target), _as_normal(base).log_prob(score.table)
+        if selector.is_promising(base.target, allowed, log_prob):
+            offers.append(replacement(selector, base.target, allowed, log_prob))
     # An equation that does not read the parent sees each subject many times over, so it gains nothing by the scaling.
     equations = tuple(
-        choice.fit.equation
-        for choice, gain in filter(None, offers)
-        if choice.fit.equation.causes(score.expansion, of_parent=True) or gain > 2 * effective**2 * score.threshold
+        parents.fit.equation
+        for parents, gain in filter(None, offers)
+        if parents.fit.equation.reads(score.expansion, of_parent=True) or gain > 2 * effective**2 * score.threshold
     )
     relation = replace(relation, equations=equations)
     return replace(structure, relations=(*structure.relations[:index], relation, *structure.relations[index + 1 :]))
@@ -160,7 +162,8 @@ def _rechosen(
 def _one_way(score: CrossValidatedScore, probability: Tensor) -> Tensor:
     """[P]: each pair moved towards its likelier direction. EM alone can rest for long on a mixture of both."""
     back = score.table.pairs.turned(probability)
-    return ((probability + back) * probability**3 / (probability**3 + back**3 + 1e-12)).clamp_max(1)
+    ahead, behind = probability**thresholds.SHARPENING, back**thresholds.SHARPENING
+    return ((probability + back) * ahead / (ahead + behind + 1e-12)).clamp_max(1)
 
 
 def _as_normal(equation: Equation) -> Equation:
@@ -168,7 +171,7 @@ def _as_normal(equation: Equation) -> Equation:
     return replace(equation, log_heights=heights.log().expand_as(equation.log_heights))
 
 
-def _revisions(score: CrossValidatedScore, state: State) -> Iterator[Move | None]:
+def _revisions(score: CrossValidatedScore, state: EMState) -> Iterator[Move | None]:
     relations, posterior = state.structure.relations, state.posterior
     indexes = range(len(relations))
     yield from (Move((index,)) for index in indexes)
@@ -178,33 +181,35 @@ def _revisions(score: CrossValidatedScore, state: State) -> Iterator[Move | None
     for one, other in combinations(indexes, 2):
         forest, edges = relations[one].forest, set(inherited(score, relations[one]))
         if effects(relations[one]) & effects(relations[other]):
-            yield Move((one, other), Guess(forest, posterior[one] + posterior[other]))
+            yield Move((one, other), Candidate(forest, posterior[one] + posterior[other]))
         if edges & {edge[::-1] for edge in inherited(score, relations[other])}:
             for ahead, back in ((one, other), (other, one)):
-                yield Move((one, other), Guess(forest, posterior[ahead] + score.table.pairs.turned(posterior[back])))
+                yield Move(
+                    (one, other), Candidate(forest, posterior[ahead] + score.table.pairs.turned(posterior[back]))
+                )
     yield from (_factoring(score, state, whole, part) for whole, part in permutations(indexes, 2))
     for index in indexes:
         yield _detachment(score, state, index)
         for forest in sorted({each.forest for each in relations} - {relations[index].forest}):
-            yield Move((index,), Guess(forest, posterior[index]))
-    if len(relations) < MOST_RELATIONS:
+            yield Move((index,), Candidate(forest, posterior[index]))
+    if len(relations) < thresholds.MOST_RELATIONS:
         for index in indexes:
             for side in _sides(score, relations[index], posterior[index]):
                 halves = (posterior[index] * side, posterior[index] * ~side)
-                yield Move((index,), *(Guess(relations[index].forest, half) for half in halves))
+                yield Move((index,), *(Candidate(relations[index].forest, half) for half in halves))
 
 
-def _detachment(score: CrossValidatedScore, state: State, index: int) -> Move | None:
+def _detachment(score: CrossValidatedScore, state: EMState, index: int) -> Move | None:
     """Give a relation a forest of its own, so that its subjects can have another parent too."""
     relations = state.structure.relations
     mates = [each for other, each in enumerate(relations) if other != index and each.forest == relations[index].forest]
     edges = inherited(score, relations[index])
     if not mates or any(effect in effects(mate) for _, effect in edges for mate in mates):
         return None
-    return Move((index,), Guess(1 + max(each.forest for each in relations), state.posterior[index]))
+    return Move((index,), Candidate(1 + max(each.forest for each in relations), state.posterior[index]))
 
 
-def _factoring(score: CrossValidatedScore, state: State, whole: int, part: int) -> Move | None:
+def _factoring(score: CrossValidatedScore, state: EMState, whole: int, part: int) -> Move | None:
     """Where one relation does all that another does and more, it may be two that happen to share a parent.
 
     Only edges from the parent count: in one forest, each of the two also takes on equations that mimic the other.
@@ -219,9 +224,9 @@ def _factoring(score: CrossValidatedScore, state: State, whole: int, part: int) 
     insiders = [index for index in pieces if len(moved[index] & inner) > len(moved[index] & outer)]
     outsiders = [index for index in pieces if index not in insiders]
 
-    def factor(forest: int, members: list[int], targets: set[int]) -> Guess:
+    def factor(forest: int, members: list[int], targets: set[int]) -> Candidate:
         equations = tuple(each for each in relations[whole].equations if each.target in targets)
-        return Guess(forest, state.posterior[[whole, *members]].sum(0), equations)
+        return Candidate(forest, state.posterior[[whole, *members]].sum(0), equations)
 
     apart = 1 + max(each.forest for each in relations)
     return Move((whole, *pieces), factor(relations[whole].forest, outsiders, outer), factor(apart, insiders, inner))
@@ -244,5 +249,5 @@ def _sides(score: CrossValidatedScore, relation: Relation, probability: Tensor) 
     valleys = score.comm.broadcast(
         torch.stack([deepest_valley(each.heights[0]) for each in relation.equations])
     ).tolist()
-    modes = [each > cut for each, (cut, depth) in zip(quantiles, valleys, strict=True) if depth > VALLEY]
+    modes = [each > cut for each, (cut, depth) in zip(quantiles, valleys, strict=True) if depth > thresholds.VALLEY]
     return [*modes, axis @ noise > 0, noise.abs().mean(0) > 0.25, (noise * centred).sum(0) > 0]

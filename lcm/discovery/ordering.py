@@ -1,16 +1,15 @@
-"""Local search over causal orders, and which of the resulting directions the data decides."""
+"""Local search over causal orders (Teyssier and Koller, 2005), and which directions the data decides."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 
-from lcm.discovery.families import Families, Order
+from lcm.discovery import thresholds
+from lcm.discovery.families import FamilyScores
+from lcm.discovery.learner import Order
 from lcm.discovery.score import Gain
-
-SWEEPS = 6
-EQUIVALENTS = 64
-"""The most orders to visit among those that fit as well as the best."""
+from lcm.scm.mechanism import Cause
 
 
 @dataclass(frozen=True)
@@ -19,23 +18,23 @@ class Direction:
     decided: bool
 
 
-def best_order(families: Families, order: Order) -> Order:
+def best_order(families: FamilyScores, order: Order) -> Order:
     """Move each attribute in turn to its best place, until none moves."""
-    for _ in range(SWEEPS):
+    for _ in range(thresholds.ORDER_SWEEPS):
         start = order
         for target in start:
             moves = [
                 move for other in sorted(families.near[target]) for move in _passing(families, order, target, other)
             ]
-            worth = {move: _worth(families, order, move) for move in dict.fromkeys(moves)}
-            if worth and max(worth.values()) > 1:
-                order = max(worth, key=worth.__getitem__)
+            gains = {move: _net_gain(families, order, move) for move in dict.fromkeys(moves)}
+            if gains and max(gains.values()) > thresholds.LEAST_MOVE:
+                order = max(gains, key=gains.__getitem__)
         if order == start:
             break
     return order
 
 
-def directions(families: Families, order: Order) -> dict[tuple[int, int], Direction]:
+def directions(families: FamilyScores, order: Order) -> dict[tuple[int, int], Direction]:
     """By (cause, effect). An edge is undecided if some order turns it and fits as well, with no more edges."""
     score, edges = families.score, _edges(families, order)
     losses: dict[tuple[int, int], float] = {}
@@ -47,24 +46,26 @@ def directions(families: Families, order: Order) -> dict[tuple[int, int], Direct
                 gain, added, _ = _compare(families, order, move)
                 turned = {(a, b) for a, b in edges if move.index(b) < move.index(a)}
                 losses |= {edge: min(losses.get(edge, torch.inf), -gain.nats) for edge in turned}
-                if added <= 0 and -gain.nats < 3 + 3 * gain.error + score.min_gain * score.objects / 2:
+                chance = thresholds.DIRECTION_MARGIN + thresholds.DECISIVE_ERRORS * gain.error
+                if added <= 0 and -gain.nats < chance + score.min_gain * score.objects / 2:
                     undecided |= turned
-                    if (found := _edges(families, move)) not in seen and len(seen) < EQUIVALENTS:
+                    if (found := _edges(families, move)) not in seen and len(seen) < thresholds.EQUIVALENT_ORDERS:
                         seen.add(found)
                         queue.append(move)
+    required, allowed = score.constraints.required, score.constraints.allowed
     for cause, effect in edges:
-        if cause in score.constraints.required[effect] or effect not in score.constraints.allowed[cause]:
+        if Cause(False, cause) in required[effect] or Cause(False, effect) not in allowed[cause]:
             losses.pop((cause, effect), None)
     return {edge: Direction(losses.get(edge), edge not in undecided or edge not in losses) for edge in edges}
 
 
-def _edges(families: Families, order: Order) -> frozenset[tuple[int, int]]:
+def _edges(families: FamilyScores, order: Order) -> frozenset[tuple[int, int]]:
     return frozenset(
         (cause, each) for each in order for cause in families.under(order, each).causes.intersection(order)
     )
 
 
-def _passing(families: Families, order: Order, target: int, other: int) -> Iterator[Order]:
+def _passing(families: FamilyScores, order: Order, target: int, other: int) -> Iterator[Order]:
     """Orders in which `target` has just passed `other`: alone, and with the kin that must keep to one side of it."""
     ahead = order.index(other) < order.index(target)
     walk = order[::-1] if ahead else order
@@ -81,17 +82,21 @@ def _passing(families: Families, order: Order, target: int, other: int) -> Itera
             yield move
 
 
-def _worth(families: Families, order: Order, move: Order) -> float:
-    gain, _, price = _compare(families, order, move)
-    return gain.nats - price
+def _net_gain(families: FamilyScores, order: Order, move: Order) -> float:
+    gain, _, penalty = _compare(families, order, move)
+    return gain.nats - penalty
 
 
-def _compare(families: Families, order: Order, move: Order) -> tuple[Gain, int, float]:
-    """The gain of `move` over `order`, the edges that it adds, and their price."""
+def _compare(families: FamilyScores, order: Order, move: Order) -> tuple[Gain, int, float]:
+    """The gain of `move` over `order`, the edges that it adds, and their penalty."""
     shifted = [target for place, target in enumerate(order) if set(order[:place]) != set(move[: move.index(target)])]
     pairs = [(families.under(move, target), families.under(order, target)) for target in shifted]
     changed = [(new, old) for new, old in pairs if new is not old]
     if not changed:
         return Gain(0.0, 0.0), 0, 0.0
     gain = families.score.gain(torch.stack([new.log_prob - old.log_prob for new, old in changed]).sum(0))
-    return gain, sum(new.edges - old.edges for new, old in changed), sum(new.price - old.price for new, old in changed)
+    return (
+        gain,
+        sum(new.edges - old.edges for new, old in changed),
+        sum(new.penalty - old.penalty for new, old in changed),
+    )

@@ -1,6 +1,7 @@
 """Telling a cause from a proxy: an attribute, or a parent, that helps only by making up for an equation's misfit.
 
-A true cause passes its own noise on to its effect. So draw that noise afresh: a proxy serves as well as before.
+A true cause passes its own noise on to its effect. So draw that noise afresh, as the conditional
+randomisation test does (Candès et al., 2018): a proxy serves as well as before.
 """
 
 from dataclasses import replace
@@ -9,49 +10,48 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from lcm.discovery.em import State
-from lcm.discovery.families import Families, Order
+from lcm.discovery import thresholds
+from lcm.discovery.em import EMState
+from lcm.discovery.families import FamilyScores
+from lcm.discovery.learner import Order
 from lcm.discovery.score import CrossValidatedScore
 from lcm.scm.equation import Equation
 from lcm.scm.likelihood import posterior
 from lcm.scm.sampling import Links, realise, redraw
 from lcm.scm.table import Table
 
-WEAK = 0.05
-"""Nats per row. A stronger cause is kept, for it may have no noise of its own to pass on."""
 
-
-def bar_proxies(families: Families, order: Order) -> None:
-    """Keep thorough `families` from using any proxy under `order`, or any other cause in a proxy's place."""
+def bar_proxies(families: FamilyScores, order: Order) -> None:
+    """Keep final `families` from using any proxy under `order`, or any other cause in a proxy's place."""
     score, state, table = families.score, families.state, families.score.table
     relation, pair = (state.posterior > 0.5).nonzero(as_tuple=True)
     links = Links(table.pairs.subject[pair], relation, table.pairs.object[pair])
     fresh = redraw(state.structure, table, links, _fresh_quantiles(table))
-    width = len(score.expansion.variables)
 
     @cache
-    def placebo(attribute: int) -> Table:
+    def resampled(attribute: int) -> Table:
         coded = table.coded.clone()
         coded[attribute] = torch.where(table.seen[attribute], fresh[attribute], torch.nan)
         return replace(table, coded=coded)
 
     for target in order:
         used, real = set(), set(score.constraints.required[target])
-        for choice, chooser in families.choices(order, target):
-            rows, equation = chooser.rows, choice.fit.equation
-            for cause, gain in choice.gains.items():
+        for parents, selector in families.parent_sets(order, target):
+            rows, equation = selector.rows, parents.fit.equation
+            for cause, gain in parents.gains.items():
                 used.add(cause)
-                if cause % width in order and cause % width != target and gain.nats < WEAK * chooser.count:
-                    misled = equation.log_prob(placebo(cause % width), rows.subject, rows.parent)
-                    loss = score.gain(rows.weight * (choice.fit.log_prob - misled))
-                    if loss.nats < min(3 * loss.error, gain.nats / 2):
+                weak = gain.nats < thresholds.WEAK_EDGE * selector.count
+                if weak and cause.variable in order and cause.variable != target:
+                    misled = equation.log_prob(resampled(cause.variable), rows.subject, rows.parent)
+                    loss = score.gain(rows.weight * (parents.fit.log_prob - misled))
+                    if loss.nats < min(thresholds.DECISIVE_ERRORS * loss.error, gain.nats / 2):
                         continue
                 real.add(cause)
         if used - real:
             families.barred[target] = score.constraints.allowed[target] - real
 
 
-def needs_its_parents(score: CrossValidatedScore, state: State, index: int) -> bool:
+def needs_its_parents(score: CrossValidatedScore, state: EMState, index: int) -> bool:
     """Whether a relation does worse with made-up parents, of the same labels and scenes.
 
     If not, it is only one more component of some attribute's noise.
@@ -67,7 +67,7 @@ def needs_its_parents(score: CrossValidatedScore, state: State, index: int) -> b
         return score.terms(equation, paired)
 
     misled, _ = posterior(state.structure, table, terms)
-    return score.gain(state.log_likelihood - misled).exceeds(2 * score.price(score.objects))
+    return score.gain(state.log_likelihood - misled).exceeds(thresholds.RELATION_EDGES * score.penalty(score.objects))
 
 
 def _fresh_quantiles(table: Table) -> Tensor:

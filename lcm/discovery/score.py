@@ -1,4 +1,4 @@
-"""Where the search's questions are decided: the sample, the workers that hold it, and the standard of proof."""
+"""The cross-validated score: the sample, its folds, and the penalty that a gain in held-out likelihood must exceed."""
 
 import math
 from dataclasses import dataclass
@@ -8,17 +8,14 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from lcm.discovery import thresholds
 from lcm.discovery.constraints import Constraints
 from lcm.distributed import Communicator
-from lcm.scm.equation import observed, pick
-from lcm.scm.likelihood import remembering
+from lcm.scm.equation import observed
+from lcm.scm.likelihood import cached_terms
+from lcm.scm.mechanism import Cause
+from lcm.scm.spline import causes_of, pick
 from lcm.scm.table import Column, Table
-
-FOLDS = 5
-FALSE_ALARM = 0.01
-"""The chance, at most about, that a search on independent data asserts any edge."""
-FAINT = 0.005
-"""Pairs with less posterior than this are left out when a relation's equations are fitted."""
 
 
 @dataclass(frozen=True)
@@ -28,27 +25,32 @@ class Gain:
     nats: float
     error: float
 
-    def exceeds(self, price: float) -> bool:
-        return self.nats > max(price, 2 * self.error)
+    def exceeds(self, penalty: float) -> bool:
+        return self.nats > max(penalty, thresholds.STANDARD_ERRORS * self.error)
 
 
 class CrossValidatedScore:
-    """Each worker holds its own scenes in `table`; every figure that decides anything is summed over the comm."""
+    """Each worker holds its own scenes in `table`; every figure that decides anything is summed over all workers."""
 
     def __init__(self, table: Table, comm: Communicator, constraints: Constraints, min_gain: float) -> None:
         self.table, self.comm, self.constraints, self.min_gain = table, comm, constraints, min_gain
         self.expansion = table.expansion
         self.objects, self.pairs = comm.sum(torch.tensor([len(table), len(table.pairs)])).tolist()
         # A held-out likelihood ratio exceeds M/α with chance under α/M. M counts the features of every effect.
-        self.threshold = math.log(max(2 * len(self.expansion.owners) * len(self.expansion.effects), 1) / FALSE_ALARM)
-        self.terms = remembering(table)
+        self.threshold = math.log(
+            max(2 * len(self.expansion.owners) * len(self.expansion.effects), 1) / thresholds.FALSE_ALARM
+        )
+        self.terms = cached_terms(table)
+        own = [Cause(False, index) for index in range(len(self.expansion.variables))]
+        inherited = [Cause(True, index) for index in range(self.expansion.attributes)]
+        self.causes = {cause: place for place, cause in enumerate(own + inherited)}  # with their places in arrays
 
-    def price(self, rows: float, repeats: float = 1.0) -> float:
-        """The nats that an edge must earn on so many rows: more than chance gives, and more than slight misfit does.
+    def penalty(self, rows: float, design_effect: float = 1.0) -> float:
+        """The nats that an edge must gain on so many rows: more than chance gives, and more than slight misfit does.
 
-        Chance gives more where the rows count each case several times over.
+        The design effect (Kish, 1965) is the factor by which dependence between the rows raises chance gains.
         """
-        return max(repeats * self.threshold, self.min_gain * rows)
+        return max(design_effect * self.threshold, self.min_gain * rows)
 
     def gain(self, difference: Tensor) -> Gain:
         """From each row's weighted difference. Rows where either model lacks a value (NaN) are left out."""
@@ -63,7 +65,7 @@ class CrossValidatedScore:
     def ordinary(self) -> Tensor:
         """[N]: near 1, and near 0 for objects with a value so far out that it would rule a least-squares fit."""
         numbers = [index for index, variable in enumerate(self.expansion.variables) if not variable.discrete]
-        return 1 / (1 + (self.table.filled[numbers] / 6).square().square().sum(0))
+        return 1 / (1 + (self.table.filled[numbers] / thresholds.FAR_OUT).square().square().sum(0))
 
 
 class Members:
@@ -100,7 +102,7 @@ class Rows:
     @classmethod
     def related(cls, table: Table, posterior: Tensor) -> Self:
         """The pairs of a relation, from its posterior [P]."""
-        chosen = table.pairs.by_subject[(posterior > FAINT)[table.pairs.by_subject]]
+        chosen = table.pairs.by_subject[(posterior > thresholds.FAINT_PAIR)[table.pairs.by_subject]]
         return cls(table, posterior[chosen], table.pairs.subject[chosen], table.pairs.object[chosen])
 
     def pick(self, per_object: Tensor) -> Tensor:
@@ -127,4 +129,4 @@ class Rows:
         return Members(self.table, self.parent)
 
     def seen(self, target: int, columns: tuple[Column, ...]) -> Tensor:
-        return observed(self.table, target, columns, self.subject, self.parent)
+        return observed(self.table, target, causes_of(columns, self.table.expansion), self.subject, self.parent)

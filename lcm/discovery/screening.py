@@ -6,15 +6,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from lcm.discovery import thresholds
 from lcm.discovery.design import Design
 from lcm.discovery.score import CrossValidatedScore, Rows
+from lcm.scm.mechanism import Cause
 from lcm.scm.table import Column
 
-Selection = tuple[list[Column], dict[int, float]]
+Selection = tuple[list[Column], dict[Cause, float]]
 """Columns, and their causes in order of entry, each with the nats that least squares loses without it."""
 
 
-class Pool:
+class Screen:
     """The covariance of some columns over some rows. With `target`, only rows where nothing is missing count."""
 
     def __init__(
@@ -22,11 +24,11 @@ class Pool:
     ) -> None:
         self.score, self.columns = score, columns
         self.place = {column: index for index, column in enumerate(columns)}
-        owners, width = score.expansion.owners, len(score.expansion.variables)
+        owners, places = score.expansion.owners, score.causes
         self.causes = np.array(
-            [[owners[each or column.first] + width * column.of_parent for each in column[1:]] for column in columns]
+            [[places[Cause(c.of_parent, owners[each or c.first])] for each in c[1:]] for c in columns]
         )
-        self.variables = 2 * width
+        self.variables = len(score.causes)
         weight = rows.weight * rows.both(score.ordinary)
         if target is not None and not score.table.complete:
             weight = weight * rows.seen(target, columns)
@@ -41,11 +43,11 @@ class Pool:
             spread = score.comm.sum(centred.square().sum(1).double())
             self.repeats = np.maximum(spread[1:].cpu().numpy() / (self.gram.diagonal() + 1e-3 * self.count), 1)
 
-    def doubts(self, familiar: Collection[Column]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """By column and by cause: how many times more than usual chance can give it.
+    def design_effects(self, familiar: Collection[Column]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """By column and by cause: the variance of its score over that on independent rows, clustered by subject.
 
         A subject's noise is the same in all its rows, so a column that is much the same in them meets it many times
-        over. That is no reason to doubt a `familiar` column, which was chosen on other rows.
+        over. A `familiar` column was selected on other rows, and counts as independent.
         """
         columns = self.repeats.copy()
         columns[[self.place[column] for column in familiar if column in self.place]] = 1
@@ -58,37 +60,39 @@ class Pool:
         self,
         outputs: Sequence[Column],
         floor: float,
-        allowed: Collection[int],
-        required: Collection[int],
+        allowed: Collection[Cause],
+        required: Collection[Cause],
         most: int,
         familiar: Collection[Column] = (),
     ) -> Selection:
         """The `most` columns at most that predict `outputs`, down to a variance of `floor`."""
         usable = np.zeros(self.variables, dtype=bool)
-        usable[list(allowed)] = True
+        usable[[self.score.causes[cause] for cause in allowed]] = True
+        forced = sorted(self.score.causes[cause] for cause in required)
         places = [self.place[column] for column in outputs]
         step = _Stepwise(self, places, floor, familiar)
-        chosen, losses = step.backward(step.forward(usable[self.causes].all(1), required, most), required)
-        verdict = np.concatenate([chosen, np.full(most - len(chosen), -1), losses])
-        verdict = self.score.comm.broadcast(torch.from_numpy(verdict)).numpy()
-        chosen = [int(index) for index in verdict[:most] if index >= 0]
-        causes = self.causes[chosen].ravel().tolist()
-        return [self.columns[index] for index in chosen], {cause: verdict[most + cause] for cause in causes}
+        chosen, losses = step.backward(step.forward(usable[self.causes].all(1), forced, most), forced)
+        agreed = np.concatenate([chosen, np.full(most - len(chosen), -1), losses])
+        agreed = self.score.comm.broadcast(torch.from_numpy(agreed)).numpy()
+        chosen = [int(index) for index in agreed[:most] if index >= 0]
+        places, causes = self.causes[chosen].ravel().tolist(), list(self.score.causes)
+        return [self.columns[index] for index in chosen], {causes[place]: agreed[most + place] for place in places}
 
 
 class _Stepwise:
-    """Gains are in nats under normal noise. A column has a small price, and a cause's first column a larger one."""
+    """Gains are in nats under normal noise. A column has a small penalty, and a cause's first column a larger one."""
 
-    def __init__(self, pool: Pool, outputs: list[int], floor: float, familiar: Collection[Column]) -> None:
-        self.gram, self.causes, self.count, self.variables = pool.gram, pool.causes, pool.count, pool.variables
-        self.cross = pool.gram[:, outputs]
-        self.variance = pool.gram[outputs, outputs] + floor * pool.count + 1e-9
-        self.ridge = 0.05 + 1e-5 * pool.count
-        # Least squares needs many columns to bend as a softmax does by itself, so a word's columns cost more.
-        misfit = pool.score.min_gain * pool.count / (20 if len(outputs) == 1 else 1)
-        columns, causes = pool.doubts(familiar)
-        self.column_price = (2.5 + len(outputs)) * columns + misfit
-        self.cause_price = np.array([pool.score.price(pool.count, each) / 3 for each in causes.tolist()])
+    def __init__(self, screen: Screen, outputs: list[int], floor: float, familiar: Collection[Column]) -> None:
+        self.gram, self.causes, self.count, self.variables = screen.gram, screen.causes, screen.count, screen.variables
+        self.cross = screen.gram[:, outputs]
+        self.variance = screen.gram[outputs, outputs] + floor * screen.count + 1e-9
+        self.ridge = thresholds.RIDGE + 1e-5 * screen.count
+        # Least squares needs many columns to bend as a softmax does by itself, so a categorical effect's cost more.
+        misfit = screen.score.min_gain * screen.count / (thresholds.NUMBER_COLUMNS if len(outputs) == 1 else 1)
+        columns, causes = screen.design_effects(familiar)
+        self.column_penalty = (thresholds.COLUMN_PENALTY + len(outputs)) * columns + misfit
+        self.cause_penalty = np.array([screen.score.penalty(screen.count, each) for each in causes.tolist()])
+        self.cause_penalty /= thresholds.SCREEN_LENIENCY
 
     def forward(self, usable: NDArray[np.bool_], required: Collection[int], most: int) -> list[int]:
         """Greedy selection by an incremental Cholesky factorisation."""
@@ -98,14 +102,14 @@ class _Stepwise:
         cross, left = self.cross[candidates].copy(), self.variance.copy()
         norms = self.gram[candidates, candidates] + self.ridge
         factor = np.empty((most, len(candidates)))
-        unpaid = self.cause_price.copy()
-        price = self.column_price[candidates] + unpaid[first] + unpaid[second] * (first != second)
+        unpaid = self.cause_penalty.copy()
+        penalty = self.column_penalty[candidates] + unpaid[first] + unpaid[second] * (first != second)
         chosen: list[int] = []
         for size in range(min(most, len(candidates))):
             explained = np.minimum(cross**2 / (norms[:, None] * left), 0.999999)
-            worth = -self.count / 2 * np.log1p(-explained).sum(1) - price
-            best = forced[size] if size < len(forced) else int(worth.argmax())
-            if size >= len(forced) and worth[best] <= 0:
+            net = -self.count / 2 * np.log1p(-explained).sum(1) - penalty
+            best = forced[size] if size < len(forced) else int(net.argmax())
+            if size >= len(forced) and net[best] <= 0:
                 break
             root = np.sqrt(norms[best])
             factor[size] = (self.gram[candidates[best], candidates] - factor[:size, best] @ factor[:size]) / root
@@ -117,7 +121,7 @@ class _Stepwise:
             chosen.append(int(candidates[best]))
             if unpaid[first[best]] or unpaid[second[best]]:
                 unpaid[[first[best], second[best]]] = 0
-                price = self.column_price[candidates] + unpaid[first] + unpaid[second] * (first != second)
+                penalty = self.column_penalty[candidates] + unpaid[first] + unpaid[second] * (first != second)
         return chosen
 
     def backward(self, chosen: list[int], required: Collection[int]) -> tuple[list[int], NDArray[np.float64]]:
@@ -127,13 +131,13 @@ class _Stepwise:
             inverse = np.linalg.inv(self.gram[chosen][:, chosen] + self.ridge * np.eye(len(chosen)))
             weights = inverse @ self.cross[chosen]
             left = np.maximum(self.variance - (weights * self.cross[chosen]).sum(0), 1e-7 * self.variance)
-            causes, prices, worst, dropped = self.causes[chosen], self.column_price[chosen], 0.0, None
+            causes, penalties, worst, dropped = self.causes[chosen], self.column_penalty[chosen], 0.0, None
             for cause in sorted(set(causes.ravel().tolist()) - set(required)):
                 its = np.flatnonzero((causes == cause).any(1))
                 lost = (weights[its] * np.linalg.solve(inverse[its][:, its], weights[its])).sum(0)
                 losses[cause] = self.count / 2 * np.log1p(lost / left).sum()
-                if (worth := losses[cause] - self.cause_price[cause] - prices[its].sum()) < worst:
-                    worst, dropped = worth, its
+                if (net := losses[cause] - self.cause_penalty[cause] - penalties[its].sum()) < worst:
+                    worst, dropped = net, its
             if dropped is None:
                 break
             chosen = np.delete(chosen, dropped).tolist()

@@ -9,15 +9,7 @@ from torch import Tensor
 
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
-
-DEGREE = 15
-"""The highest degree of a number's features."""
-FEW_VALUES = 6
-"""A number that takes no more values than this is modelled as a word is."""
-COMMON_WORDS = 32
-"""As causes, only this many of an attribute's most common words are told apart."""
-FINEST = 0.02
-"""The finest resolution, in standard deviations. It keeps the likelihood of an exact function finite."""
+from lcm.scm import constants
 
 
 @dataclass(frozen=True)
@@ -125,48 +117,52 @@ def flatten(scenes: Scenes) -> Tensor:
 
 def fit_expansion(scenes: Scenes, schema: Schema) -> BasisExpansion:
     """The expansion of a sample. It follows any change of units, so nothing after it can depend on them."""
-    words = [len(attribute.categories) for attribute in (*schema.attributes, *schema.scene_attributes)]
+    levels = [len(attribute.categories) for attribute in (*schema.attributes, *schema.scene_attributes)]
     columns = flatten(scenes).cpu()
-    variables = [_fit_variable(column, count) for column, count in zip(columns[:-1], words, strict=True)]
+    variables = [_fit_variable(column, count) for column, count in zip(columns[:-1], levels, strict=True)]
     # An object without a label is of a class of its own, rather than missing from every equation that reads labels.
     labels = torch.arange(-1.0, len(schema.labels), dtype=torch.float64)
     return BasisExpansion(len(schema.attributes), (*variables, _discrete(columns[-1], labels)))
 
 
-def _fit_variable(column: Tensor, words: int) -> Variable:
+def _fit_variable(column: Tensor, levels: int) -> Variable:
     seen = column[column.isfinite()]
-    if words:
-        return _discrete(seen, torch.arange(words, dtype=torch.float64))
+    if levels:
+        return _discrete(seen, torch.arange(levels, dtype=torch.float64))
     distinct = seen.unique()
-    if len(distinct) <= FEW_VALUES:
+    if len(distinct) <= constants.FEW_VALUES:
         return _discrete(seen, distinct if len(distinct) else column.new_zeros(1))
-    return _continuous(seen, float(distinct.diff().median()) if len(distinct) <= len(seen) / 4 else 0.0)
+    on_lattice = len(distinct) <= len(seen) / constants.LATTICE_REPEATS
+    return _continuous(seen, float(distinct.diff().median()) if on_lattice else 0.0)
 
 
 def _discrete(seen: Tensor, levels: Tensor) -> Variable:
     counts = (seen[:, None] == levels).sum(0).double()
     mass = (counts + 1e-9) / (counts + 1e-9).sum()
-    common = counts.argsort(descending=True, stable=True)[1 : min(int((counts > 0).sum()), COMMON_WORDS)]
+    common = counts.argsort(descending=True, stable=True)[1 : min(int((counts > 0).sum()), constants.COMMON_LEVELS)]
     basis = _orthonormal(torch.eye(len(levels), dtype=torch.float64)[:, common], mass)
     return Variable(True, 0.0, 1.0, 0.0, levels, mass, basis)
 
 
 def _continuous(seen: Tensor, step: float) -> Variable:
-    tamed = seen.clamp(*seen.quantile(seen.new_tensor([0.005, 0.995])))
-    centre, scale = float(tamed.mean()), float(tamed.std()) or float(seen.std())
+    winsorised = seen.clamp(*seen.quantile(seen.new_tensor([constants.WINSORISED, 1 - constants.WINSORISED])))
+    centre, scale = float(winsorised.mean()), float(winsorised.std()) or float(seen.std())
     values = ((seen - centre) / scale).sort().values
-    ranks = (1 - torch.linspace(0, math.pi, 65, dtype=torch.float64).cos()) / 2  # denser in the tails
-    knots = torch.cat([values.quantile(ranks), torch.linspace(values[0], values[-1], 33, dtype=torch.float64)])
-    knots = knots.round(decimals=3).unique()
-    mass = torch.bucketize(values, (knots[1:] + knots[:-1]) / 2).bincount(minlength=len(knots)) + 0.05
+    ranks = (
+        1 - torch.linspace(0, math.pi, constants.QUANTILE_KNOTS, dtype=torch.float64).cos()
+    ) / 2  # denser in the tails
+    even = torch.linspace(values[0], values[-1], constants.EVEN_KNOTS, dtype=torch.float64)
+    knots = torch.cat([values.quantile(ranks), even]).round(decimals=3).unique()
+    mass = torch.bucketize(values, (knots[1:] + knots[:-1]) / 2).bincount(minlength=len(knots)) + constants.KNOT_PRIOR
     mass = mass.double() / mass.sum()
     # Half rank and half value, so that both the crowded and the sparse parts of the range are resolved.
     spread = knots.asinh()
     position = mass.cumsum(0) - mass / 2 + (spread - spread[0]) / (spread[-1] - spread[0]) - 1
-    degrees = torch.tensor([2, 3, 1, *range(4, DEGREE + 1)], dtype=torch.float64)
+    degrees = torch.tensor([2, 3, 1, *range(4, constants.DEGREE + 1)], dtype=torch.float64)
     curves = torch.cat([knots[:, None], (degrees * position.acos()[:, None]).cos()], dim=1)
-    width = min(DEGREE + 1, len(values.unique()) - 1)
-    return Variable(False, centre, scale, max(step / scale, FINEST), knots, mass, _orthonormal(curves[:, :width], mass))
+    width = min(constants.DEGREE + 1, len(values.unique()) - 1)
+    resolution = max(step / scale, constants.FINEST)
+    return Variable(False, centre, scale, resolution, knots, mass, _orthonormal(curves[:, :width], mass))
 
 
 def _orthonormal(curves: Tensor, mass: Tensor) -> Tensor:
@@ -175,6 +171,6 @@ def _orthonormal(curves: Tensor, mass: Tensor) -> Tensor:
     for curve in curves.T:
         rest = curve - basis @ (basis.T @ (mass * curve))
         norm = (mass * rest**2).sum().sqrt()
-        if norm > 0.01 * (mass * curve**2).sum().sqrt():
+        if norm > constants.COLLINEAR * (mass * curve**2).sum().sqrt():
             basis = torch.cat([basis, rest[:, None] / norm], dim=1)
     return basis[:, 1:].contiguous()

@@ -1,12 +1,11 @@
-"""Sums over all the ways in which a scene's objects can act on each other: the directed matrix-tree theorem."""
+"""Sums over all the ways in which a scene's objects can act on each other: Tutte's directed matrix-tree theorem."""
 
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-SUREST = 300.0
-"""Log weights are cut off here, which keeps their exponentials within float64."""
+from lcm.scm.constants import LARGEST_LOG_WEIGHT
 
 
 class Pairs:
@@ -60,7 +59,7 @@ def log_forests(pairs: Pairs, log_weights: Tensor) -> Tensor:
     total = torch.zeros(len(pairs.count), dtype=torch.float64, device=log_weights.device)
     if not pairs.groups:
         return total + log_weights.sum()
-    blocks = pairs.blocks(log_weights.double().clamp_max(SUREST).exp().sum(0))
+    blocks = pairs.blocks(log_weights.double().clamp_max(LARGEST_LOG_WEIGHT).exp().sum(0))
     largest = pairs.groups[0][0]
     weights, roots, logs = total.new_zeros(largest, largest, 0), total.new_zeros(largest, 0), total[:0]
     for k in range(largest, 0, -1):
@@ -81,7 +80,7 @@ def log_forests(pairs: Pairs, log_weights: Tensor) -> Tensor:
 def marginals(pairs: Pairs, log_weights: Tensor) -> tuple[Tensor, Tensor]:
     """`log_forests` [S] and the posterior probability of each triple [R, P], both without gradient."""
     with torch.inference_mode(False), torch.enable_grad():
-        leaf = log_weights.detach().clamp_max(SUREST).requires_grad_()
+        leaf = log_weights.detach().clamp_max(LARGEST_LOG_WEIGHT).requires_grad_()
         total = log_forests(pairs, leaf)
         (posterior,) = torch.autograd.grad(total.sum(), leaf)
     return total.detach(), posterior.clamp(0, 1)

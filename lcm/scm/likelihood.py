@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from lcm.scm import noise
+from lcm.scm.basis import BasisExpansion
+from lcm.scm.constants import SIZES
 from lcm.scm.equation import Equation
 from lcm.scm.forest import log_forests, marginals
 from lcm.scm.table import Table
-
-SIZES = 33
-"""Scenes of up to SIZES − 1 objects have a rate of relations of their own; larger ones share the last."""
 
 Terms = Callable[[Equation, bool], Tensor]
 """An equation's log-probabilities on a table: for every object [N], or, given True, for every pair [P]."""
@@ -22,7 +21,7 @@ Terms = Callable[[Equation, bool], Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Relation:
-    """A predicate: the equations that replace an object's usual ones while it has a parent under this predicate.
+    """A predicate: the equations that replace an object's base ones while it has a parent under this predicate.
 
     An object has at most one parent in each forest, and each attribute is acted on in one forest only.
     """
@@ -34,18 +33,26 @@ class Relation:
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """`roots` has one equation for each attribute that varies: the invariant mechanisms."""
+    """`base` has one equation for each attribute that varies: the invariant mechanisms."""
 
-    roots: tuple[Equation, ...]
+    base: tuple[Equation, ...]
     relations: tuple[Relation, ...] = ()
 
-    def root(self, target: int) -> Equation:
-        return next(equation for equation in self.roots if equation.target == target)
+    def base_of(self, target: int) -> Equation:
+        return next(equation for equation in self.base if equation.target == target)
 
     def equations(self) -> Iterator[Equation]:
-        yield from self.roots
+        yield from self.base
         for relation in self.relations:
             yield from relation.equations
+
+    def averaged(self, expansion: BasisExpansion) -> "Structure":
+        """The mean over the folds, in which each label may get slopes of its own on the base mechanisms."""
+        relations = (
+            Relation(each.forest, tuple(one.averaged(expansion) for one in each.equations), each.log_odds.clone())
+            for each in self.relations
+        )
+        return Structure(tuple(each.averaged(expansion, by_class=True) for each in self.base), tuple(relations))
 
     def forests(self) -> list[list[int]]:
         """The relations of each forest."""
@@ -53,7 +60,7 @@ class Structure:
         return [[index for index, each in enumerate(self.relations) if each.forest == name] for name in names]
 
 
-def remembering(table: Table) -> Terms:
+def cached_terms(table: Table) -> Terms:
     """Terms on the table, each worked out once and kept for as long as its equation lives."""
     known: WeakKeyDictionary[Equation, dict[bool, Tensor]] = WeakKeyDictionary()
 
@@ -72,14 +79,14 @@ def log_likelihood(structure: Structure, table: Table) -> Tensor:
     log p = Σ log p(z | no parent) + Σ over forests of [log det(diag(W·1 + 1) − W) − (K − 1)·log(1 + K·Σπ)],
     where W[p, q] = Σ_r π_r · p(z^p | z^q, r) / p(z^p | no parent).
     """
-    total, weights = _factors(structure, table, remembering(table))
+    total, weights = _factors(structure, table, cached_terms(table))
     return sum((log_forests(table.pairs, weights[members]) for members in structure.forests()), total)
 
 
 @torch.no_grad()
 def posterior(structure: Structure, table: Table, terms: Terms | None = None) -> tuple[Tensor, Tensor]:
     """`log_likelihood` [S], and the probability of each relation on each pair [R, P]."""
-    total, weights = _factors(structure, table, terms or remembering(table))
+    total, weights = _factors(structure, table, terms or cached_terms(table))
     probability = torch.zeros_like(weights)
     for members in structure.forests():
         log_sum, probability[members] = marginals(table.pairs, weights[members])
@@ -89,9 +96,9 @@ def posterior(structure: Structure, table: Table, terms: Terms | None = None) ->
 
 def _factors(structure: Structure, table: Table, terms: Terms) -> tuple[Tensor, Tensor]:
     """The part of the log-likelihood that needs no sum over forests [S], and log W for each relation [R, P]."""
-    roots = {equation.target: terms(equation, False) for equation in structure.roots}
+    base = {equation.target: terms(equation, False) for equation in structure.base}
     alone = sum(
-        (_without_gaps(term, table, target) for target, term in roots.items()), table.coded.new_zeros(len(table))
+        (_without_gaps(term, table, target) for target, term in base.items()), table.coded.new_zeros(len(table))
     )
     total = table.per_scene(alone)
     if not structure.relations:
@@ -103,7 +110,7 @@ def _factors(structure: Structure, table: Table, terms: Terms) -> tuple[Tensor, 
         weight = torch.where(pairs.distinct, log_rate.index_select(0, pairs.size), -torch.inf)
         for equation in relation.equations:  # a missing value says nothing either way
             weight = (
-                weight + (terms(equation, True) - roots[equation.target].index_select(0, pairs.subject)).nan_to_num()
+                weight + (terms(equation, True) - base[equation.target].index_select(0, pairs.subject)).nan_to_num()
             )
         weights.append(weight)
     for members in structure.forests():

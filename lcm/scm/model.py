@@ -12,9 +12,10 @@ from lcm.inference import Inference, Triples
 from lcm.randomness import keyed_uniform
 from lcm.scm import sampling
 from lcm.scm.basis import BasisExpansion
+from lcm.scm.constants import ASSERTED, RECOMPOSED_TAIL
 from lcm.scm.forest import break_cycles
 from lcm.scm.jacobian import slopes
-from lcm.scm.likelihood import Structure, posterior, remembering
+from lcm.scm.likelihood import Structure, cached_terms, posterior
 from lcm.scm.sampling import Links
 from lcm.scm.table import Table
 from lcm.serialization import map_tensors
@@ -41,17 +42,17 @@ class StructuralModel:
     def explain(self, scenes: Scenes) -> Inference:
         """Each scene's likelihood and relations."""
         table = self.table(scenes)
-        pairs, terms = table.pairs, remembering(table)
+        pairs, terms = table.pairs, cached_terms(table)
         log_likelihood, probability = posterior(self.structure, table, terms)
         dense = probability.new_zeros(*scenes.labels.shape, scenes.labels.shape[1], len(probability))
         dense[table.scene[pairs.subject], table.slot[pairs.subject], table.slot[pairs.object]] = probability.T
         expected, units = table.coded.new_zeros(2, self.expansion.attributes, len(table))
-        for root in self.structure.roots:
-            expected[root.target] = terms(root, False).nan_to_num()
-            units[root.target] = table.seen[root.target] * math.log(self.expansion.variables[root.target].scale)
+        for base in self.structure.base:
+            expected[base.target] = terms(base, False).nan_to_num()
+            units[base.target] = table.seen[base.target] * math.log(self.expansion.variables[base.target].scale)
         for relation, chance in zip(self.structure.relations, probability, strict=True):
             for each in relation.equations:
-                change = terms(each, True) - terms(self.structure.root(each.target), False)[pairs.subject]
+                change = terms(each, True) - terms(self.structure.base_of(each.target), False)[pairs.subject]
                 expected[each.target].index_add_(0, pairs.subject, chance * change.nan_to_num())
         return Inference(
             objects=replace(scenes, images=None),
@@ -65,7 +66,7 @@ class StructuralModel:
     def jacobian(self, scenes: Scenes, triples: Triples) -> Tensor:
         """[S, G + K·D, G + K·D]: ∂s/∂z = I − C in standardised units, with the scene's attributes first."""
         table, size = self.table(scenes), self.expansion.attributes
-        own = slopes(self.structure.roots, table)
+        own = slopes(self.structure.base, table)
         count, slots = scenes.labels.shape
         blocks = own.new_zeros(count, slots, slots, size, size)
         links = links_of(table, triples)
@@ -92,7 +93,7 @@ class StructuralModel:
         forests = len(self.structure.forests())
         chance = keyed_uniform(scenes.identity, salt, (scenes.labels.shape[1], forests, 2))[scenes.present]
         links = sampling.draw_links(self.structure, table, chance.permute(1, 2, 0))
-        quantiles = sampling.abduct(self.structure, table, links[:0]).clamp(0.01, 0.99)
+        quantiles = sampling.abduct(self.structure, table, links[:0]).clamp(RECOMPOSED_TAIL, 1 - RECOMPOSED_TAIL)
         return self.with_values(scenes, sampling.realise(self.structure, table, links, quantiles))
 
     def with_values(self, scenes: Scenes, coded: Tensor) -> Scenes:
@@ -111,7 +112,7 @@ def assert_triples(probabilities: Tensor, forests: list[list[int]]) -> Triples:
         part = probabilities[..., members]
         pair = part.sum(3)
         best, parent = pair.max(2, keepdim=True)
-        asserted = best > (1 - pair.sum(2, keepdim=True)).clamp_min(1 / 3)
+        asserted = best > (1 - pair.sum(2, keepdim=True)).clamp_min(ASSERTED)
         related = torch.zeros_like(pair).scatter(2, parent, best * asserted)
         found[..., members] = found[..., members].scatter(3, part.argmax(3, keepdim=True), related[..., None] > 0)
         strength = strength.maximum(related)

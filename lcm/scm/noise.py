@@ -9,7 +9,7 @@ heavy whatever r is, so an outlier cannot decide a comparison.
 import torch
 from torch import Tensor
 
-BINS = 64
+from lcm.scm.constants import BINS, HEAVY_TAILS, VALLEY_RANGE
 
 
 def locate(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -52,7 +52,7 @@ def inverse_quantile(u: Tensor, heights: Tensor) -> Tensor:
 
 def deepest_valley(heights: Tensor) -> Tensor:
     """[2]: the quantile at which the density lies furthest below a peak on each side, and by how many nats."""
-    quantiles = torch.linspace(0.05, 0.95, 91).to(heights)
+    quantiles = torch.linspace(*VALLEY_RANGE, 91).to(heights)
     density = log_density(inverse_quantile(quantiles, heights), heights[None])
     depth, place = (density.cummax(0).values.minimum(density.flip(0).cummax(0).values.flip(0)) - density).max(0)
     return torch.stack([quantiles[place], depth])
@@ -62,7 +62,7 @@ def gaussian_heights() -> Tensor:
     """[BINS + 1] float64: a standard normal with a trace of heavy tails."""
     nodes = torch.linspace(0, 1, BINS + 1, dtype=torch.float64)
     x = inverse_quantile(nodes, torch.ones_like(nodes))
-    return normalised((-x * x / 2).exp() * (2 + x * x) ** 1.5 + 0.003)
+    return normalised((-x * x / 2).exp() * (2 + x * x) ** 1.5 + HEAVY_TAILS)
 
 
 def _below(heights: Tensor) -> Tensor:

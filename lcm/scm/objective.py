@@ -12,13 +12,11 @@ import torch
 from torch import Tensor
 
 from lcm.distributed import Communicator, mean
+from lcm.scm.constants import LARGEST_RHO
 from lcm.scm.jacobian import cyclicity, mean_square, slopes
 from lcm.scm.likelihood import Structure, log_likelihood
 from lcm.scm.table import Table
 from lcm.settings import LagrangianSettings, ObjectiveSettings
-
-STIFFEST = 1e6
-"""ρ grows no further than this."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Multipliers:
         """α ← α + ρ·h and ρ ← growth·ρ, while a cycle is left."""
         if h <= 0:
             return self
-        return replace(self, alpha=self.alpha + self.rho * h, rho=min(self.rho * settings.growth, STIFFEST))
+        return replace(self, alpha=self.alpha + self.rho * h, rho=min(self.rho * settings.growth, LARGEST_RHO))
 
 
 def structural_terms(
@@ -54,7 +52,7 @@ def jacobian_terms(
     multipliers: Multipliers,
     step: int,
 ) -> dict[str, Tensor]:
-    block = slopes(structure.roots, table)
+    block = slopes(structure.base, table)
     strength = (mean_square(block, comm)[:, :-1] + 1e-10).sqrt()
     h = cyclicity(strength[:, : len(strength)])
     size = settings.ridge * strength.square().sum() + settings.sparsity * strength.sum()
@@ -72,7 +70,7 @@ def mechanism_consistency(structure: Structure, table: Table, block: Tensor, com
         return block.new_zeros(())
     place = torch.searchsorted(classes, table.filled[-1].long())
     other = classes[(place + 1 + step % (len(classes) - 1)) % len(classes)]
-    gap = (block - slopes(structure.roots, table.relabelled(other)))[:, :-1]
+    gap = (block - slopes(structure.base, table.relabelled(other)))[:, :-1]
     return mean(comm, ((gap.square().sum((0, 1)) + 1e-8).sqrt() - 1e-4).sum(), len(table))
 
 

@@ -8,8 +8,9 @@ import networkx as nx
 import torch
 from torch import Tensor
 
+from lcm.scm.constants import SIZES
 from lcm.scm.equation import Equation
-from lcm.scm.likelihood import SIZES, Structure
+from lcm.scm.likelihood import Structure
 from lcm.scm.table import Table
 
 Governor = tuple[Equation, Tensor, Tensor]
@@ -30,7 +31,7 @@ class Links:
 
 
 def exogenous(structure: Structure, table: Table, links: Links) -> Tensor:
-    """[D, N]: s = z − f − h, which is g_z⁻¹. A shift, so it keeps volume. For a word, s is the noise's quantile."""
+    """[D, N]: s = z − f − h, which is g_z⁻¹. A shift, so it keeps volume. Of a level, s is the noise's quantile."""
     return _apply(structure, table, links, table.filled, lambda e, m, z: e.quantile(m, z) if e.discrete else z - m[0])
 
 
@@ -85,15 +86,15 @@ def _governed(structure: Structure, links: Links) -> Iterator[Governor]:
 def _apply(structure: Structure, table: Table, links: Links, given: Tensor, step: Step) -> Tensor:
     result = list(table.filled.new_zeros(table.expansion.attributes, len(table)))
     governors = list(_governed(structure, links))
-    for root in structure.roots:
-        result[root.target] = _attribute(root, governors, table, given[root.target], step)
+    for base in structure.base:
+        result[base.target] = _attribute(base, governors, table, given[base.target], step)
     return torch.stack(result)
 
 
-def _attribute(root: Equation, governors: list[Governor], table: Table, given: Tensor, step: Step) -> Tensor:
-    result = step(root, root.mechanism(table), given)
+def _attribute(base: Equation, governors: list[Governor], table: Table, given: Tensor, step: Step) -> Tensor:
+    result = step(base, base.mechanism(table), given)
     for equation, subject, parent in governors:
-        if equation.target == root.target and len(subject):
+        if equation.target == base.target and len(subject):
             value = step(equation, equation.mechanism(table, subject, parent), given[subject])
             result = result.index_put((subject,), value)
     return result
@@ -110,14 +111,14 @@ def _solve(
     table = replace(table, coded=torch.cat([torch.where(held.isnan(), table.filled[:size], held), table.coded[size:]]))
     graph = nx.empty_graph(len(table.coded), nx.DiGraph)
     for each in structure.equations():
-        graph.add_edges_from((cause, each.target) for up in (False, True) for cause in each.causes(table.expansion, up))
-    depth = {root.target: len(nx.ancestors(graph, root.target)) for root in structure.roots}
+        graph.add_edges_from((cause, each.target) for up in (False, True) for cause in each.reads(table.expansion, up))
+    depth = {base.target: len(nx.ancestors(graph, base.target)) for base in structure.base}
     stale, rounds = set(depth), Counter[int]()
     longest = size * int(table.count.max()) if len(table) else 0  # No chain of causes is longer than a scene.
     while stale:
         stale.remove(target := min(stale, key=lambda each: (depth[each], rounds[each], each)))
         rounds[target] += 1
-        values = _attribute(structure.root(target), governors, table, given[target], step)
+        values = _attribute(structure.base_of(target), governors, table, given[target], step)
         values = torch.where(held[target].isnan(), values, held[target])
         if not torch.equal(values, table.coded[target]):
             stale.update(each for each in graph.successors(target) if rounds[each] <= longest)

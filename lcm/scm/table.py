@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lcm.data.scenes import Scenes
-from lcm.randomness import keyed_uniform
+from lcm.randomness import Purpose, keyed_uniform
 from lcm.scm.basis import BasisExpansion
 from lcm.scm.forest import Pairs
 
@@ -38,7 +38,7 @@ class Table:
         cls, expansion: BasisExpansion, scenes: Scenes, dtype: torch.dtype, *, dither: bool = False, folds: int = 1
     ) -> Self:
         """With several folds, scenes change their order. With `dither`, effects are spread over their resolution."""
-        fold = (keyed_uniform(scenes.identity, _FOLDS, ()) * folds).long()
+        fold = (keyed_uniform(scenes.identity, Purpose.FOLDS, ()) * folds).long()
         if folds > 1:
             fold, order = fold.sort(stable=True)
             scenes = scenes[order]
@@ -46,7 +46,11 @@ class Table:
         if dither:
             # Keyed by rank within the scene, so that the order in which objects are listed does not matter.
             rank = scenes.values.nan_to_num(torch.inf).argsort(dim=1, stable=True).argsort(dim=1)
-            noise = keyed_uniform(scenes.identity, _DITHER, rank.shape[1:]).gather(1, rank)[scenes.present].T.to(dtype)
+            noise = (
+                keyed_uniform(scenes.identity, Purpose.DITHER, rank.shape[1:])
+                .gather(1, rank)[scenes.present]
+                .T.to(dtype)
+            )
         return cls(expansion, coded, count, fold.repeat_interleave(count), folds, noise)
 
     def __len__(self) -> int:
@@ -143,6 +147,3 @@ class Table:
 def arranged(columns: Iterable[Column]) -> tuple[Column, ...]:
     """Columns in the order that equations keep them: the object's own first, and plain features before products."""
     return tuple(sorted(columns, key=lambda column: (column.of_parent, column.second > 0, column)))
-
-
-_FOLDS, _DITHER = 101, 102

@@ -4,41 +4,22 @@ from functools import partial
 
 import torch
 
-from lcm.data.scenes import Part, Source
-from lcm.data.subsample import draw_sample, first_scenes
+from lcm.data.sources import Source
+from lcm.data.splits import Part
+from lcm.data.subsample import draw_sample
 from lcm.distributed import Communicator, mean
 from lcm.inference import squared_errors
 from lcm.model import Model
+from lcm.randomness import Purpose
 from lcm.scm.jacobian import cyclicity
 
-OBJECTS, PICTURED_OBJECTS, RECOMPOSED_OBJECTS = 30_000, 3_000, 1_000
-WORD_ERROR = 0.35
-"""Of a word's indicator. A blind guess between two equally common words errs by 0.5."""
-_RECOMPOSE = 104
-
-
-def unread_attributes(model: Model) -> list[int]:
-    """The attributes, then scene attributes, that perception guesses more than it reads.
-
-    A number's error then exceeds the spread of what is read. Edges of a guess would only describe the guessing.
-    """
-    if model.vision is None:
-        return []
-    errors = torch.cat([model.vision.error, model.vision.scene_error]).tolist()
-    attributes = (*model.found.attributes, *model.found.scene_attributes)
-    return [
-        index
-        for index, (attribute, error, variable) in enumerate(
-            zip(attributes, errors, model.g_z.expansion.variables, strict=False)
-        )
-        if error > (WORD_ERROR if attribute.categories else variable.scale)
-    ]
+OBJECTS, PICTURED_OBJECTS = 30_000, 3_000  # They give the likelihood to about 0.01 and 0.03 nats.
 
 
 @torch.no_grad()
 def assess(model: Model, source: Source, part: Part, comm: Communicator) -> dict[str, float]:
     """`nll` per object, `h`, `edges` and `scenes`; from pixels also `mse`, and `recomposition`, the CC term."""
-    limit = OBJECTS if model.vision is None else PICTURED_OBJECTS
+    limit = PICTURED_OBJECTS if model.encoder.estimates else OBJECTS
     scenes = draw_sample(source, part, comm, limit).to(model.device)
     inference = model.infer(scenes)
     strengths = model.graph.strengths
@@ -48,11 +29,8 @@ def assess(model: Model, source: Source, part: Part, comm: Communicator) -> dict
         "edges": torch.tensor(len(model.graph.edges)),
         "scenes": comm.sum(torch.tensor(len(scenes))),
     }
-    if model.vision is not None and scenes.images is not None and inference.reconstruction is not None:
+    if scenes.images is not None and inference.reconstruction is not None:
         errors = squared_errors(inference.reconstruction, scenes.images)
         scores["mse"] = mean(comm, errors.sum(), len(errors))
-        few = first_scenes(scenes, comm, RECOMPOSED_OBJECTS)
-        assert few.images is not None
-        seen, recompose = model.vision.autoencoder.see(few.images), partial(model.g_z.recompose, salt=(_RECOMPOSE,))
-        scores["recomposition"] = model.vision.consistency(seen, few.identity, 0, comm, recompose)
+    scores |= model.encoder.assess(scenes, comm, partial(model.g_z.recompose, salt=(Purpose.ASSESSMENT,)))
     return {name: float(value) for name, value in scores.items()}

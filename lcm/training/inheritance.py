@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
-from lcm.discovery.moves import Guess, Move
-from lcm.discovery.score import FOLDS
+from lcm.discovery.moves import Candidate, Move
+from lcm.discovery.thresholds import FOLDS
 from lcm.model import Model
 from lcm.scm.likelihood import posterior
 from lcm.scm.table import Table
@@ -26,4 +26,4 @@ def earlier_relations(start: Model | None, found: Schema, scenes: Scenes) -> Mov
     table = Table.of(model.expansion, scenes.conformed(found, start.found), model.sizes.dtype, folds=FOLDS)
     _, probability = posterior(model.structure, replace(table, folds=1))
     relations = zip(model.structure.relations, probability, strict=True)
-    return Move((), *(Guess(each.forest, chance) for each, chance in relations))
+    return Move((), *(Candidate(each.forest, chance) for each, chance in relations))

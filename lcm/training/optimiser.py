@@ -1,4 +1,4 @@
-"""Gradient descent over a comm of workers."""
+"""One step of gradient descent, over all workers."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,11 +9,8 @@ from torch import Tensor
 
 from lcm.distributed import Communicator
 
-WARM_UP, LAST_RATE = 0.03, 0.02
-
-
-class Diverged(Exception):
-    """The loss is no longer finite."""
+WARM_UP = 0.03  # The share of a stage over which the rate rises, while Adam's moments are unreliable.
+LAST_RATE = 0.02  # The share of its peak at which the rate ends.
 
 
 @dataclass(frozen=True)
@@ -23,20 +20,27 @@ class Group:
     clipped: bool = False  # to a gradient norm of 1
 
 
-class Descent:
-    """Adam with a linear warm-up and cosine decay over `steps`. Gradients are summed over the workers."""
+class Optimiser:
+    """Adam with a linear warm-up and cosine decay over `steps`, of which `done` were taken before `state` was saved."""
 
     def __init__(
-        self, groups: Sequence[Group], steps: int, comm: Communicator, state: dict[int, dict[str, Tensor]]
+        self, groups: Sequence[Group], steps: int, comm: Communicator, state: dict[int, dict[str, Tensor]], done: int
     ) -> None:
-        self.groups, self.steps, self.comm = groups, steps, comm
-        self.parameters = [parameter.requires_grad_() for group in groups for parameter in group.parameters]
-        self.optimiser = torch.optim.Adam([{"params": list(group.parameters)} for group in groups], fused=True)
-        if state:
-            self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+        def factor(index: int) -> float:
+            decay = (1 + math.cos(math.pi * (done + index) / max(steps, 1))) / 2
+            return min(1.0, (done + index + 1) / max(WARM_UP * steps, 1)) * (LAST_RATE + (1 - LAST_RATE) * decay)
 
-    def step(self, loss: Tensor, index: int, meanwhile: Callable[[], None]) -> None:
-        """`meanwhile` may be called while the gradients travel, so it must not read the parameters."""
+        self.groups, self.comm = groups, comm
+        self.parameters = [parameter.requires_grad_() for group in groups for parameter in group.parameters]
+        self.adam = torch.optim.Adam(
+            [{"params": list(each.parameters), "lr": each.rate} for each in groups], fused=True
+        )
+        if state:
+            self.adam.load_state_dict(self.adam.state_dict() | {"state": state})
+        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.adam, factor)
+
+    def step(self, loss: Tensor, meanwhile: Callable[[], None]) -> None:
+        """Gradients are summed over workers. `meanwhile` may be called as they travel, and must read no parameter."""
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         if self.comm.size > 1:
             total = torch.cat([gradient.flatten() for gradient in gradients])
@@ -47,13 +51,10 @@ class Descent:
             # The fused step reads memory in order, so a gradient must be laid out as its parameter is.
             alike = gradient.stride() == parameter.stride()
             parameter.grad = gradient if alike else torch.empty_like(parameter).copy_(gradient)
-        warm = min(1.0, (index + 1) / max(WARM_UP * self.steps, 1))
-        decay = LAST_RATE + (1 - LAST_RATE) * (1 + math.cos(math.pi * index / self.steps)) / 2
-        for group, options in zip(self.groups, self.optimiser.param_groups, strict=True):
-            options["lr"] = group.rate * warm * decay
-            if group.clipped:
-                torch.nn.utils.clip_grad_norm_(group.parameters, 1.0, foreach=True)
-        self.optimiser.step()
+        for group in (each for each in self.groups if each.clipped):
+            torch.nn.utils.clip_grad_norm_(group.parameters, 1.0, foreach=True)
+        self.adam.step()
+        self.schedule.step()
 
     def state(self) -> dict[int, dict[str, Tensor]]:
-        return self.optimiser.state_dict()["state"]
+        return self.adam.state_dict()["state"]

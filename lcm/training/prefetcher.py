@@ -3,20 +3,20 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from lcm.data.scenes import Scenes
 from lcm.model import Model
-from lcm.perception.sprites.preprocessing import View
 
 
 @dataclass(frozen=True)
 class Batch:
     scenes: Scenes  # on the model's device
-    view: View | None  # of their images, if the model reads them
+    preprocessed: Any  # by the encoder, if the scenes have images
     waited: float  # seconds, for the data
 
 
-class Feed:
+class Prefetcher:
     def __init__(self, batches: Iterator[Scenes], model: Model) -> None:
         self._batches, self._model = batches, model
         self._ready: list[Batch] = []
@@ -25,9 +25,9 @@ class Feed:
         """Get the next batch ready now, when there is nothing else to do."""
         asked = time.perf_counter()
         scenes = next(self._batches).to(self._model.device)
-        waited, vision = time.perf_counter() - asked, self._model.vision
-        view = None if vision is None or scenes.images is None else vision.autoencoder.retina(scenes.images)
-        self._ready.append(Batch(scenes, view, waited))
+        waited = time.perf_counter() - asked
+        preprocessed = None if scenes.images is None else self._model.encoder.preprocess(scenes)
+        self._ready.append(Batch(scenes, preprocessed, waited))
 
     def take(self) -> Batch:
         if not self._ready:

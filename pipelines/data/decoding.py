@@ -26,7 +26,7 @@ from pipelines.shards.records import Record, decode_record, decode_truth, parse_
 from pipelines.shards.tar import Archive
 
 if TYPE_CHECKING:
-    from lcm.data.scenes import Part
+    from lcm.data.splits import Part
 
 _CHUNK_BYTES = 2**24
 _SCENE_BYTES = 2**11  # What a parsed scene takes besides its pixels and its JSON.

@@ -8,8 +8,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from lcm.data.scenes import Part, Scenes
+from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
+from lcm.data.splits import Part
 from lcm.errors import InputError
 from pipelines.data.chunk import Chunk, Truth
 from pipelines.data.decoding import Piece, Reading, cut_into_pieces, is_slight, read_piece, undamaged

@@ -18,7 +18,8 @@ from pipelines.shards.problems import Problem
 from pipelines.shards.publish import Progress
 
 if TYPE_CHECKING:
-    from lcm.data.scenes import Part, Source
+    from lcm.data.sources import Source
+    from lcm.data.splits import Part
 
 
 @dataclass(frozen=True)

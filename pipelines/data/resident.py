@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from ray.exceptions import RayError
 
-from lcm.data.scenes import Part, Scenes
-from lcm.data.splits import rows_of, share_of
+from lcm.data.scenes import Scenes
+from lcm.data.splits import Part, rows_of, share_of
 from pipelines.data.chunk import Chunk
 from pipelines.data.decoding import Piece, read_piece, undamaged
 from pipelines.data.table import Table

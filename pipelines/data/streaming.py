@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lcm.data.scenes import Part, Scenes
-from lcm.data.splits import PARTS, share_of
+from lcm.data.scenes import Scenes
+from lcm.data.splits import PARTS, Part, share_of
 from lcm.errors import InputError
 from pipelines.data.decoding import Piece, read_piece, undamaged
 from pipelines.data.table import Table

@@ -15,7 +15,7 @@ from pipelines.shards.images import Size
 from pipelines.shards.limits import Limits
 
 if TYPE_CHECKING:
-    from lcm.data.scenes import Part
+    from lcm.data.splits import Part
 
 Requested = Supervision | Literal["auto"]
 

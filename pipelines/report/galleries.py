@@ -22,7 +22,7 @@ MOST_STRIPS = 24
 
 
 def galleries(model: Model, scenes: Scenes) -> list[Gallery]:
-    if model.vision is None:
+    if model.encoder.renderer is None:
         return []
     seen = model.infer(scenes)
     everything = [
@@ -86,12 +86,13 @@ def _counterfactuals(model: Model, scenes: Scenes, seen: Inference) -> Iterator[
 
 
 def _traversals(model: Model, scenes: Scenes, seen: Scenes) -> Iterator[Strip]:
-    assert model.vision is not None
+    renderer = model.encoder.renderer
+    assert renderer is not None
     if not seen.count.any():
         return
     first = int((seen.count > 0).nonzero()[0])
-    reading = model.perceive(scenes[torch.full((len(QUANTILES),), first)])
-    objects = reading.objects
+    encoding = model.encode(scenes[torch.full((len(QUANTILES),), first)])
+    objects = encoding.objects
     slots = torch.arange(objects.labels.shape[1]).expand(len(objects), -1)
     known = torch.cat([seen.values[seen.present], seen.scene_values.repeat_interleave(seen.count, 0)], dim=1)
     own = len(model.found.attributes)
@@ -101,6 +102,7 @@ def _traversals(model: Model, scenes: Scenes, seen: Scenes) -> Iterator[Strip]:
             continue
         values, scene_values = objects.values.clone(), objects.scene_values.clone()
         (values[:, 0, index] if index < own else scene_values[:, index - own]).copy_(levels)
-        changed = model.vision.rewrite(reading, replace(objects, values=values, scene_values=scene_values), slots)
+        images = renderer.draw(replace(objects, values=values, scene_values=scene_values), encoding, slots).image()
+        assert images is not None
         captions = [axis.categories[int(level)] if axis.categories else number(level) for level in levels.tolist()]
-        yield _strip(axis.name, captions, model.vision.render(changed).image)
+        yield _strip(axis.name, captions, images)

@@ -6,7 +6,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lcm.data.scenes import Scenes, Source
+from lcm.data.scenes import Scenes
+from lcm.data.sources import Source
 from lcm.inference import squared_errors
 from lcm.model import Model
 from pipelines.applying import batch_size

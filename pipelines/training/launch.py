@@ -29,7 +29,7 @@ from ray.train.v2.api.train_fn_utils import get_context
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from lcm.data.scenes import Source
+from lcm.data.sources import Source
 from lcm.distributed import Communicator, ProcessGroup, SingleProcess
 from lcm.errors import InputError
 from pipelines.resources import embedded

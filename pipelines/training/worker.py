@@ -6,7 +6,8 @@ from contextlib import closing
 
 import torch
 
-from lcm.data.scenes import Part, Source
+from lcm.data.sources import Source
+from lcm.data.splits import Part
 from lcm.distributed import Communicator, SingleProcess
 from lcm.errors import InputError
 from lcm.model import Model

@@ -37,7 +37,7 @@ class Autoencoder(nn.Module):
     def __init__(self, image_size: Size, kinds: int, slots: int, settings: PerceptionSettings) -> None:
         super().__init__()
         self.slots, self.settings = slots, settings
-        self.retina = Preprocessor(image_size, settings.resolution)
+        self.preprocessor = Preprocessor(image_size, settings.resolution)
         self.detector = Detector()
         self.reader = GlimpseReader(settings.window, settings.code_size, kinds)
         self.decoder = SpriteDecoder(settings.code_size, kinds)
@@ -59,7 +59,7 @@ class Autoencoder(nn.Module):
     @torch.no_grad()
     def see(self, images: Tensor) -> Seen:
         """g_e: uint8 [S, H, W, 3] -> percepts, padded to `slots`."""
-        views = (self.retina(images[rows]) for rows in self._chunks(len(images), self.retina.frame))
+        views = (self.preprocessor(images[rows]) for rows in self._chunks(len(images), self.preprocessor.frame))
         return self._joined([self._measure(*self._detect(view), view) for view in views])
 
     @torch.no_grad()
@@ -70,8 +70,8 @@ class Autoencoder(nn.Module):
 
     def paint(self, percepts: Slots, code: Tensor, size: Size) -> tuple[Tensor, Layers, Sprites]:
         """f_c ∘ f_d: images [S, 3, *size], and what they are made of."""
-        backgrounds, sprites = self.retina.backgrounds(code, size), self.decoder(percepts)
-        layers = arrange(percepts, sprites, backgrounds, self.retina.grid(size))
+        backgrounds, sprites = self.preprocessor.backgrounds(code, size), self.decoder(percepts)
+        layers = arrange(percepts, sprites, backgrounds, self.preprocessor.grid(size))
         return layers.compose(percepts.colour).view_as(backgrounds).clamp(0, 1), layers, sprites
 
     @torch.no_grad()
@@ -82,13 +82,13 @@ class Autoencoder(nn.Module):
     @torch.no_grad()
     def segment(self, percepts: Slots, size: Size) -> Tensor:
         """Instance masks [S, *size], likewise."""
-        grid = self.retina.grid(size)
+        grid = self.preprocessor.grid(size)
         masks = [owners(some, self.decoder.outlines(some), grid) for _, some in self._trimmed(percepts, size)]
         return torch.cat(masks).unflatten(1, size)
 
     def _detect(self, view: View) -> tuple[Slots, Sprites]:
         """Read every peak, and keep those that earn their place in the picture. A higher peak needs to earn less."""
-        seen = stimulus(view.images, view.backgrounds, self.retina.contrast)
+        seen = stimulus(view.images, view.backgrounds, self.preprocessor.contrast)
         heights, points = peaks(self.detector(seen), self.slots + 1)
         slots = slots_needed(heights > CANDIDATE)
         heights, points = heights[:, :slots], points[:, :slots]
@@ -98,7 +98,7 @@ class Autoencoder(nn.Module):
         layers = arrange(percepts, sprites, view.backgrounds, view.grid)
         colours = layers.best_colours(view.images.flatten(2))
         salient = salience(view.images, view.backgrounds, self.decoder.shadiness())
-        gains = assign_credit(view.images, salient, layers, colours, self.retina.contrast).gains
+        gains = assign_credit(view.images, salient, layers, colours, self.preprocessor.contrast).gains
         chosen = percepts.present & (gains > 2 * self.settings.smallest_object * (-heights).sigmoid())
         kept, places = percepts.keep(chosen & (chosen.cumsum(1) <= self.slots))
         return kept, sprites.take(places)
@@ -108,16 +108,18 @@ class Autoencoder(nn.Module):
         view = view.sparse(CELL**2 - 1)
         pixels = view.images.flatten(2)
         layers = arrange(percepts, sprites, view.backgrounds, view.grid)
-        error = distance(pixels, layers.compose(layers.best_colours(pixels)))[:, None] / self.retina.contrast
+        error = distance(pixels, layers.compose(layers.best_colours(pixels)))[:, None] / self.preprocessor.contrast
         colours = layers.best_colours(pixels, 1 / (1 + (error / 0.05) ** 2))
         shown, wrong = layers.masks.sum(2), (layers.masks @ error.mT)[..., 0]
         centre, half = sprites.boxes(percepts)
-        inside = ((centre + half).minimum(centre.new_tensor(self.retina.frame[::-1])) - (centre - half).relu()).relu()
+        inside = (
+            (centre + half).minimum(centre.new_tensor(self.preprocessor.frame[::-1])) - (centre - half).relu()
+        ).relu()
         visible = shown / layers.opacity.sum(2) * (inside / (2 * half)).prod(-1)
         return Seen(
             replace(percepts, colour=colours),
             view.code,
-            boxes=torch.cat([centre, half], -1) / self.retina.frame[1],
+            boxes=torch.cat([centre, half], -1) / self.preprocessor.frame[1],
             trusted=(visible > 0.6) & (wrong < 0.25 * shown),
         )
 

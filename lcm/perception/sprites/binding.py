@@ -16,10 +16,10 @@ _MOST_MISCOUNTED = 0.3
 def binding_failure(autoencoder: Autoencoder, images: Tensor, count: Tensor, comm: Communicator) -> str | None:
     """`count` [S] is each scene's listed number of objects, or −1."""
     seen = autoencoder.see(images)
-    view = autoencoder.retina(images)
-    drawn = autoencoder.picture(seen.percepts, seen.background, autoencoder.retina.frame)
+    view = autoencoder.preprocessor(images)
+    drawn = autoencoder.picture(seen.percepts, seen.background, autoencoder.preprocessor.frame)
     alone = distance(view.images, view.backgrounds)
-    foreground = alone > 0.25 * autoencoder.retina.contrast
+    foreground = alone > 0.25 * autoencoder.preprocessor.contrast
     found, count = seen.percepts.present.sum(1), count.to(drawn.device)
     tallies = [alone[foreground], distance(view.images, drawn)[foreground], found, seen.trusted]
     tallies += [count[count >= 0], (found - count).abs()[count >= 0]]

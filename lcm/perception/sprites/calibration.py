@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lcm.data.scenes import Scenes, Source
+from lcm.data.scenes import Scenes
+from lcm.data.sources import Source
 from lcm.distributed import Communicator
 
 _PLAIN, _ANNOTATED = 512, 1024
@@ -26,8 +27,7 @@ class Survey:
             if len(kept) > 4:
                 kept = [_first(Scenes.concatenate(kept), annotations)]
         mine = _first(Scenes.concatenate(kept), annotations)
-        everyone = Scenes(**{name: comm.gather(column) for name, column in vars(mine).items()})
-        return cls(_first(everyone, annotations))
+        return cls(_first(mine.gathered(comm), annotations))
 
     @property
     def plain(self) -> Scenes:

@@ -30,17 +30,17 @@ def shuffle_objects(seen: Seen, identity: Tensor, seed: int, step: int, comm: Co
 
 def consistency_loss(autoencoder: Autoencoder, percepts: Slots, background: Tensor, comm: Communicator) -> Tensor:
     """The distance between `percepts` and φ(`percepts`). Its gradient reaches the encoder only."""
-    retina = autoencoder.retina
+    preprocessor = autoencoder.preprocessor
     with torch.no_grad():
-        images, layers, sprites = autoencoder.paint(percepts, background, retina.frame)
+        images, layers, sprites = autoencoder.paint(percepts, background, preprocessor.frame)
         readable = percepts.present & (layers.masks.sum(2) > _READABLE * sprites.areas(percepts))
-        seen = stimulus(images, retina.backgrounds(background, retina.frame), retina.contrast)
+        seen = stimulus(images, preprocessor.backgrounds(background, preprocessor.frame), preprocessor.contrast)
     heat = autoencoder.detector(seen)
 
     # Each object is read at its nearest peak or, if the detector missed it, where that peak should have been.
     _, points = peaks(heat.detach(), autoencoder.slots)
     gap, nearest = (percepts.centre[:, :, None] - points[:, None]).norm(dim=-1).min(2)
-    inside = percepts.centre.clamp_min(0).minimum(images.new_tensor(retina.frame[::-1]) - 1).long()
+    inside = percepts.centre.clamp_min(0).minimum(images.new_tensor(preprocessor.frame[::-1]) - 1).long()
     points = torch.where(gap[..., None] < 1.5 * CELL, points.take_along_dim(nearest[..., None], 1), inside)
     glimpsed = autoencoder.reader(seen, points, readable)
 

@@ -1,16 +1,19 @@
-"""Perception as the training loop and the model use it."""
+"""The sprite autoencoder as an `Encoder` and a `Renderer`."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from lcm.data.scenes import Scenes, Source
+from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
+from lcm.data.sources import Source
+from lcm.data.subsample import draw_sample, first_scenes
 from lcm.distributed import Communicator
 from lcm.errors import InputError
+from lcm.perception.interfaces import Encoder, Encoding, Recompose
 from lcm.perception.settings import PerceptionSettings
 from lcm.perception.sprites import losses, named
 from lcm.perception.sprites.anchored import AnchoredReadout
@@ -18,35 +21,32 @@ from lcm.perception.sprites.autoencoder import Autoencoder, Seen
 from lcm.perception.sprites.binding import binding_failure
 from lcm.perception.sprites.calibration import Survey
 from lcm.perception.sprites.consistency import consistency_loss, shuffle_objects
-from lcm.perception.sprites.inverse_readout import Reading, Writer
-from lcm.perception.sprites.preprocessing import View
-
-__all__ = ["Reading", "Rendering", "Vision"]
+from lcm.perception.sprites.inverse_readout import InverseReadout
+from lcm.perception.sprites.preprocessing import Size, View
+from lcm.perception.sprites.slots import Slots
 
 FEWEST_ANCHORS = 30
+CHECKED_OBJECTS = 1_000
+CATEGORY_ERROR = 0.35
+"""Of a category's indicator. A blind guess between two equally common ones errs by 0.5."""
 
 
 @dataclass(frozen=True)
-class Rendering:
-    """Each part is drawn when it is first asked for."""
+class SpriteEncoding(Encoding):
+    slots: Slots
+    background: Tensor  # [S, RANK]
+    autoencoder: Autoencoder
+    size: Size
 
-    vision: "Vision"
-    reading: Reading
-
-    @cached_property
-    def image(self) -> Tensor:
-        """[S, H, W, 3] in [0, 1]."""
-        drawn = self.vision.autoencoder.picture(self.reading.percepts, self.reading.background, self.vision.image_size)
-        return drawn.permute(0, 2, 3, 1)
-
-    @cached_property
     def masks(self) -> Tensor:
-        """[S, H, W] uint8: 0 background, i + 1 for object i."""
-        return self.vision.autoencoder.segment(self.reading.percepts, self.vision.image_size)
+        return self.autoencoder.segment(self.slots, self.size)
+
+    def image(self) -> Tensor:
+        return self.autoencoder.picture(self.slots, self.background, self.size).permute(0, 2, 3, 1)
 
 
-class Vision(nn.Module):
-    """Call `prepare`, minimise the terms of `teach`, then `calibrate`. Methods that take a comm are collectives."""
+class SpriteEncoder(Encoder):
+    estimates = True
 
     def __init__(self, schema: Schema, settings: PerceptionSettings, seed: int) -> None:
         super().__init__()
@@ -54,103 +54,120 @@ class Vision(nn.Module):
             raise InputError(f"supervision `{schema.supervision}` needs images, and the data has none")
         self.seed, self.image_size, self.found = seed, schema.image_size, _found(schema, settings)
         self.survey: Survey | None = None
-        kinds = max(1, len(self.found.labels))
+        kinds, anchored = max(1, len(self.found.labels)), schema.supervision == "anchored"
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.autoencoder = Autoencoder(schema.image_size, kinds, self.found.max_objects, settings)
+        self.pinned_by = "annotations" if anchored else "architecture"
         self.readout = (
             AnchoredReadout(self.found, settings.code_size)
-            if schema.supervision == "anchored"
+            if anchored
             else named.NamedReadout(kinds, settings.code_size)
         )
-        self.writer = Writer(self.found, settings.code_size)
+        self.inverse_readout = InverseReadout(self.found, settings.code_size)
 
     @property
-    def error(self) -> Tensor:
-        """[D]: the standard error of each attribute of a trusted object, in its own units."""
-        return self.readout.error
+    def renderer(self) -> Self:
+        return self
 
-    @property
-    def scene_error(self) -> Tensor:
-        """[G]."""
-        return self.readout.scene_error
+    @torch.no_grad()
+    def encode(self, scenes: Scenes) -> SpriteEncoding:
+        return self._describe(self.autoencoder.see(_images(scenes)), scenes)
+
+    @torch.no_grad()
+    def draw(self, objects: Scenes, source: Encoding | None = None, origin: Tensor | None = None) -> SpriteEncoding:
+        old = (source.objects, source.slots, source.background) if isinstance(source, SpriteEncoding) else None
+        slots, background = self.inverse_readout(objects, old, origin, self.autoencoder.preprocessor.contrast.dtype)
+        return SpriteEncoding(objects, objects.present, slots, background, self.autoencoder, self.image_size)
+
+    def centres(self, objects: Scenes) -> Tensor:
+        return self.draw(objects).slots.centre
 
     def prepare(self, source: Source, comm: Communicator) -> None:
         """Keep the scenes that `calibrate` needs, and fit backgrounds and scale unless a checkpoint has them."""
         self.survey = Survey.take(source, comm, annotations=self.found.supervision == "anchored")
-        retina = self.autoencoder.retina
-        if not retina.fitted:
-            retina.fit(_images(self.survey.plain))
-            _broadcast(retina, comm)
+        preprocessor = self.autoencoder.preprocessor
+        if not preprocessor.fitted:
+            preprocessor.fit(_images(self.survey.plain))
+            _broadcast(preprocessor, comm)
 
-    def teach(self, scenes: Scenes, step: int, comm: Communicator, view: View | None = None) -> losses.Lesson:
-        """`view` is the retina's view of the images, if it is already at hand."""
-        view = view or self.autoencoder.retina(_images(scenes))
-        if self.found.supervision == "none":
-            scenes = replace(scenes, count=torch.full_like(scenes.count, -1), labels=scenes.labels[:, :0])
-        return losses.teach(self.autoencoder, scenes, view, self.seed, step, comm)
+    def warm_start(self, old: Encoder) -> None:
+        """Take the networks of `old`, with labels matched by name. Backgrounds and the readout are fitted anew."""
+        if isinstance(old, SpriteEncoder):
+            theirs = old.found.labels
+            rows = {new: theirs.index(name) for new, name in enumerate(self.found.labels) if name in theirs}
+            self.autoencoder.inherit(old.autoencoder, rows if self.found.labels else {0: 0})
 
-    def review(self, lesson: losses.Lesson) -> Seen:
-        """The objects of a lesson, which saves the other terms of its step from reading the images again."""
-        return self.autoencoder.review(lesson.percepts, lesson.useful > 0.5, lesson.view)
+    def preprocess(self, scenes: Scenes) -> View:
+        return self.autoencoder.preprocessor(_images(scenes))
+
+    def losses(self, scenes: Scenes, preprocessed: View, step: int, comm: Communicator) -> dict[str, Tensor]:
+        return losses.teach(self.autoencoder, self._visible(scenes), preprocessed, self.seed, step, comm).terms
+
+    def joint_losses(
+        self, scenes: Scenes, preprocessed: View, step: int, comm: Communicator, recompose: Recompose
+    ) -> tuple[dict[str, Tensor], Scenes]:
+        lesson = losses.teach(self.autoencoder, self._visible(scenes), preprocessed, self.seed, step, comm)
+        seen = self.autoencoder.review(lesson.percepts, lesson.useful > 0.5, preprocessed)
+        cc = self._consistency(seen, scenes, step, comm, recompose)
+        return lesson.terms | {"cc": cc}, self._describe(seen, scenes).observed
 
     @torch.no_grad()
     def calibrate(self, comm: Communicator) -> None:
-        """Fit the readout and the writer to the encoder as it is now."""
         assert self.survey is not None, "call prepare() first"
-        scenes = self.survey.scenes.to(self.autoencoder.retina.contrast.device)
+        scenes = self.survey.scenes.to(self._device)
         seen = self.autoencoder.see(_images(scenes))
         self.readout.fit(self.autoencoder, seen, scenes)
-        self.writer.fit(self.describe(seen, scenes.identity))
+        encoding = self._describe(seen, scenes)
+        self.inverse_readout.fit(encoding.objects, encoding.trusted, encoding.slots, encoding.background)
         _broadcast(self.readout, comm)
-        _broadcast(self.writer, comm)
+        _broadcast(self.inverse_readout, comm)
 
-    def perceive(self, images: Tensor) -> Reading:
-        """uint8 [S, H, W, 3] -> the objects. Their identities are 0: images carry none."""
-        seen = self.autoencoder.see(images)
-        return self.describe(seen, torch.zeros(len(images), dtype=torch.int64, device=seen.boxes.device))
+    def failure(self, source: Source, comm: Communicator) -> str | None:
+        scenes = self._visible(draw_sample(source, "train", comm, CHECKED_OBJECTS).to(self._device))
+        return binding_failure(self.autoencoder, _images(scenes), scenes.count, comm) or self._too_few_anchors()
 
-    def describe(self, seen: Seen, identity: Tensor) -> Reading:
+    def unread(self, spreads: Sequence[float]) -> list[int]:
+        errors = torch.cat([self.readout.error, self.readout.scene_error]).tolist()
+        attributes = (*self.found.attributes, *self.found.scene_attributes)
+        limits = [
+            CATEGORY_ERROR if each.categories else spread for each, spread in zip(attributes, spreads, strict=True)
+        ]
+        return [index for index, limit in enumerate(limits) if errors[index] > limit]
+
+    def assess(self, scenes: Scenes, comm: Communicator, recompose: Recompose) -> dict[str, Tensor]:
+        few = first_scenes(scenes, comm, CHECKED_OBJECTS)
+        return {"recomposition": self._consistency(self.autoencoder.see(_images(few)), few, 0, comm, recompose)}
+
+    @property
+    def _device(self) -> torch.device:
+        return self.autoencoder.preprocessor.contrast.device
+
+    def _visible(self, scenes: Scenes) -> Scenes:
+        """What this mode of supervision may read."""
+        if self.found.supervision != "none":
+            return scenes
+        return replace(scenes, count=torch.full_like(scenes.count, -1), labels=scenes.labels[:, :0])
+
+    def _describe(self, seen: Seen, scenes: Scenes) -> SpriteEncoding:
         present = seen.percepts.present
         values, scene_values = self.readout(seen)
-        objects = Scenes(
-            identity=identity,
+        objects = replace(
+            scenes,
             count=present.sum(1),
             labels=torch.where(present & bool(self.found.labels), seen.percepts.kind.argmax(-1), -1),
             values=torch.where(present[..., None], values.double(), torch.nan),
             scene_values=scene_values.double(),
+            images=None,
         )
-        return Reading(objects, seen.trusted, seen.percepts, seen.background)
+        return SpriteEncoding(objects, seen.trusted, seen.percepts, seen.background, self.autoencoder, self.image_size)
 
-    def render(self, reading: Reading) -> Rendering:
-        return Rendering(self, reading)
-
-    @torch.no_grad()
-    def rewrite(self, reading: Reading | None, objects: Scenes, origin: Tensor) -> Reading:
-        """A reading that draws `objects`. `origin` [S, K] is the slot that each had in `reading`, or −1."""
-        return self.writer(reading, objects, origin, self.autoencoder.retina.contrast.dtype)
-
-    def consistency(
-        self, seen: Seen, identity: Tensor, step: int, comm: Communicator, recompose: Callable[[Scenes], Scenes]
-    ) -> Tensor:
-        """The CC term. `recompose` may change the attributes of the shuffled objects, but not their slots."""
+    def _consistency(self, seen: Seen, scenes: Scenes, step: int, comm: Communicator, recompose: Recompose) -> Tensor:
         with torch.no_grad():
-            reading = self.describe(shuffle_objects(seen, identity, self.seed, step, comm), identity)
-            slots = torch.arange(self.found.max_objects, device=identity.device).expand(len(identity), -1)
-            reading = self.rewrite(reading, recompose(reading.objects), slots)
-        return consistency_loss(self.autoencoder, reading.percepts, reading.background, comm)
-
-    def unbound(self, scenes: Scenes, comm: Communicator) -> str | None:
-        """Why what the slots hold cannot be trusted to give a graph, or None if it can."""
-        count = torch.full_like(scenes.count, -1) if self.found.supervision == "none" else scenes.count
-        return binding_failure(self.autoencoder, _images(scenes), count, comm) or self._too_few_anchors()
-
-    def warm_start(self, old: "Vision") -> None:
-        """Take the networks of `old`, with labels matched by name. Backgrounds and the readout are fitted anew."""
-        rows = {
-            new: old.found.labels.index(name) for new, name in enumerate(self.found.labels) if name in old.found.labels
-        }
-        self.autoencoder.inherit(old.autoencoder, rows if self.found.labels else {0: 0})
+            shuffled = self._describe(shuffle_objects(seen, scenes.identity, self.seed, step, comm), scenes)
+            origin = torch.arange(self.found.max_objects, device=self._device).expand(len(scenes), -1)
+            drawn = self.draw(recompose(shuffled.objects), shuffled, origin)
+        return consistency_loss(self.autoencoder, drawn.slots, drawn.background, comm)
 
     def _too_few_anchors(self) -> str | None:
         if self.survey is None or self.found.supervision != "anchored" or not self.found.attributes:

@@ -32,7 +32,7 @@ class Lesson:
 
 
 def teach(autoencoder: Autoencoder, scenes: Scenes, whole: View, seed: int, step: int, comm: Communicator) -> Lesson:
-    contrast, settings = autoencoder.retina.contrast, autoencoder.settings
+    contrast, settings = autoencoder.preprocessor.contrast, autoencoder.settings
     seen = stimulus(whole.images, whole.backgrounds, contrast)
     view = whole.sparse(step)
     pixels, salient = view.images.flatten(2), salience(view.images, view.backgrounds, autoencoder.decoder.shadiness())

@@ -84,7 +84,7 @@ class NamedReadout(nn.Module):
 
     def _measure_error(self, autoencoder: Autoencoder, seen: Seen) -> None:
         """How much the attributes change when the model reads its own drawing: a lower bound of the true error."""
-        drawn = autoencoder.picture(seen.percepts, seen.background, autoencoder.retina.size)
+        drawn = autoencoder.picture(seen.percepts, seen.background, autoencoder.preprocessor.size)
         again = autoencoder.see((255 * drawn).round().byte().permute(0, 2, 3, 1))
         apart = torch.cdist(seen.percepts.centre, again.percepts.centre)
         gap, nearest = apart.masked_fill(~again.percepts.present[:, None], torch.inf).min(2)
@@ -100,12 +100,12 @@ def _unnamed(percepts: Slots) -> Tensor:
 
 def _effects(autoencoder: Autoencoder, seen: Seen, steps: Tensor) -> Tensor:
     """How far the picture of one object moves, in the Euclidean norm, when each unnamed number moves by its step."""
-    percepts, frame, effects = seen.percepts, autoencoder.retina.frame, []
+    percepts, frame, effects = seen.percepts, autoencoder.preprocessor.frame, []
     before = autoencoder.picture(percepts, seen.background, frame)
     for step in steps.diag():
         moved = replace(percepts, shade=percepts.shade + step[:2], code=percepts.code + step[2:])
         effects.append((autoencoder.picture(moved, seen.background, frame) - before).norm())
-    return torch.stack(effects) / (autoencoder.retina.contrast * percepts.present.sum().clamp_min(1).sqrt())
+    return torch.stack(effects) / (autoencoder.preprocessor.contrast * percepts.present.sum().clamp_min(1).sqrt())
 
 
 def _novelty(columns: Tensor) -> Tensor:

@@ -104,8 +104,8 @@ class Preprocessor(nn.Module):
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
-def _forget_frame(retina: Preprocessor, *_: object) -> None:
-    vars(retina).pop("frame", None)
+def _forget_frame(preprocessor: Preprocessor, *_: object) -> None:
+    vars(preprocessor).pop("frame", None)
 
 
 def _side(size: Size) -> float:

@@ -6,13 +6,15 @@ import torch
 from benchmarks.drawing import draw
 from lcm.discovery.constraints import make_constraints
 from lcm.discovery.design import Design
-from lcm.discovery.em import State
-from lcm.discovery.parents import Chooser
-from lcm.discovery.proposals import Seeds
-from lcm.discovery.score import FOLDS, CrossValidatedScore, Rows
+from lcm.discovery.em import EMState
+from lcm.discovery.parents import ParentSetSelector
+from lcm.discovery.proposals import Proposals
+from lcm.discovery.score import CrossValidatedScore, Rows
+from lcm.discovery.thresholds import FOLDS
 from lcm.distributed import SingleProcess
 from lcm.scm.basis import fit_expansion
 from lcm.scm.likelihood import Structure
+from lcm.scm.mechanism import Cause
 from lcm.scm.table import Column, Table, arranged
 from lcm.settings import StructureSettings
 from lcm.worlds.mechanical import Law, MechanicalWorld, Node, Predicate, Term
@@ -28,8 +30,10 @@ def crowd(seed, **predicates):
 
 
 def without_relations(score):
-    chooser = Chooser(score, Rows(score.table, torch.ones(len(score.table), dtype=torch.float64)))
-    return Structure(tuple(chooser.choose(target, frozenset([6])).fit.equation for target in score.expansion.effects))
+    selector = ParentSetSelector(score, Rows(score.table, torch.ones(len(score.table), dtype=torch.float64)))
+    return Structure(
+        tuple(selector.select(target, frozenset([Cause(False, 6)])).fit.equation for target in score.expansion.effects)
+    )
 
 
 def test_a_design_gives_what_the_written_out_matrix_does():
@@ -56,20 +60,24 @@ def test_a_design_gives_what_the_written_out_matrix_does():
 @pytest.mark.parametrize("seed", range(3))
 def test_attributes_that_the_light_makes_alike_suggest_no_relation(seed):
     score = crowd(seed)
-    assert not [each for each in Seeds(score, State.of(score, without_relations(score))).ranked() if each.cause < 3]
+    assert not [
+        each for each in Proposals(score, EMState.of(score, without_relations(score))).ranked() if each.cause < 3
+    ]
 
 
 def test_a_true_relation_is_the_first_suggestion():
     score = crowd(0, follows=Predicate({"y": Law((Term("x"),), spread=0.1, replaces=True)}, 0.6))
-    first = Seeds(score, State.of(score, without_relations(score))).ranked()[0]
+    first = Proposals(score, EMState.of(score, without_relations(score))).ranked()[0]
     assert {first.cause, first.effect} == {3, 4}
 
 
 def test_counting_a_subject_once_for_each_fellow_gives_it_no_new_cause():
     score = crowd(0)
-    roots = without_relations(score).roots
-    chooser = Chooser(score, Rows.related(score.table, score.table.pairs.distinct.double()), roots, normal=True)
-    assert [chooser.choose(target, score.constraints.allowed[target]).causes for target in (3, 4, 5)] == [
+    base = without_relations(score).base
+    selector = ParentSetSelector(
+        score, Rows.related(score.table, score.table.pairs.distinct.double()), base, normal=True
+    )
+    assert [selector.select(target, score.constraints.allowed[target]).causes for target in (3, 4, 5)] == [
         frozenset()
     ] * 3
 

@@ -5,19 +5,21 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.drawing import draw
 from lcm.discovery.constraints import make_constraints
 from lcm.discovery.fitting import fit_equation
-from lcm.discovery.parents import Chooser
-from lcm.discovery.score import FOLDS, CrossValidatedScore, Rows
+from lcm.discovery.parents import ParentSetSelector
+from lcm.discovery.score import CrossValidatedScore, Rows
+from lcm.discovery.thresholds import FOLDS
 from lcm.distributed import SingleProcess
 from lcm.scm.basis import fit_expansion
+from lcm.scm.mechanism import Cause
 from lcm.scm.table import Column, Table
 from lcm.settings import StructureSettings
 from lcm.worlds.mechanical import Law, MechanicalWorld, Node, Term
 
 
 @pytest.mark.parametrize("level", range(2))
-def test_a_word_is_fitted_well_although_its_cause_has_a_wild_value(level):
-    word = Node(Law((Term("cause", "bump"),), "laplace", 0.4), categories=("red", "teal", "grey"))
-    world = MechanicalWorld({"cause": Node(Law(noise="heavy")), "word": word}, {}, {}, {"row": 1.0}, (4, 4))
+def test_a_category_is_fitted_well_although_its_cause_has_a_wild_value(level):
+    colour = Node(Law((Term("cause", "bump"),), "laplace", 0.4), categories=("red", "teal", "grey"))
+    world = MechanicalWorld({"cause": Node(Law(noise="heavy")), "colour": colour}, {}, {}, {"row": 1.0}, (4, 4))
     scenes, schema, _ = draw(world, 2000, 0)
     expansion = fit_expansion(scenes, schema)
     scenes.values[-1, 0] = torch.tensor([-1000, level])
@@ -33,7 +35,7 @@ def test_a_word_is_fitted_well_although_its_cause_has_a_wild_value(level):
         assert fit.log_prob[tame].mean() > best[range(len(levels)), levels].mean() - 0.04
 
 
-def test_a_relation_tries_the_products_of_the_usual_equation_even_if_the_screen_misses_them():
+def test_a_relation_tries_the_products_of_the_base_equation_even_if_the_screen_misses_them():
     """Five stronger causes crowd the two factors out of the screen."""
     strong = tuple(Term(name, "valley") for name in "abcde")
     nodes = {name: Node(Law(noise="uniform")) for name in "abcdeuv"}
@@ -42,7 +44,8 @@ def test_a_relation_tries_the_products_of_the_usual_equation_even_if_the_screen_
     expansion = fit_expansion(scenes, schema)
     table = Table.of(expansion, scenes, torch.float32, folds=FOLDS)
     score = CrossValidatedScore(table, SingleProcess(), make_constraints(schema, StructureSettings()), 0.002)
-    rows, factors = Rows.related(table, table.pairs.distinct.float()), {5, 6}
-    usual = fit_equation(score, rows, 7, (Column(False, 0), Column(False, expansion.span(5)[0], expansion.span(6)[0])))
-    found = [Chooser(score, rows, known).choose(7, frozenset(range(7))).causes for known in ([], [usual.equation])]
+    own = [Cause(False, index) for index in range(7)]
+    rows, factors = Rows.related(table, table.pairs.distinct.float()), set(own[5:])
+    base = fit_equation(score, rows, 7, (Column(False, 0), Column(False, expansion.span(5)[0], expansion.span(6)[0])))
+    found = [ParentSetSelector(score, rows, known).select(7, frozenset(own)).causes for known in ([], [base.equation])]
     assert [factors <= causes for causes in found] == [False, True]

@@ -8,8 +8,9 @@ import torch
 from benchmarks.drawing import draw
 from lcm.data.schema import Attribute
 from lcm.data.sources import MemorySource
+from lcm.discovery import moves
 from lcm.discovery.constraints import make_constraints
-from lcm.discovery.em import State, improve
+from lcm.discovery.em import EMState, run_em
 from lcm.discovery.permutation import needs_its_parents
 from lcm.discovery.score import CrossValidatedScore
 from lcm.discovery.search import PLAN
@@ -18,7 +19,6 @@ from lcm.errors import InputError
 from lcm.metrics import measure, score
 from lcm.metrics.graphs import compare_graphs
 from lcm.scm.table import Table
-from lcm.search import moves
 from lcm.settings import Recipe, StructureSettings
 from lcm.training import Trainer
 from lcm.worlds.catalogue import make_world
@@ -81,8 +81,8 @@ def test_an_object_may_have_two_parents_even_if_they_are_first_found_in_one_fore
         for progress in trainer.run("search"):
             if progress.stage == "search" and progress.stage_step == PLAN.index("revise") + 1:
                 break
-    assert len(trainer.state.position.structure.forests()) == 1
-    trainer.state.position = replace(trainer.state.position, unsettled=frozenset(PLAN))
+    assert len(trainer.context.state.estimate.structure.forests()) == 1
+    trainer.context.state.estimate = replace(trainer.context.state.estimate, settled=frozenset())
     for _ in trainer.run("search"):
         pass
     assert compare_graphs(trainer.model.graph, world.graph).shd() == 0
@@ -129,7 +129,7 @@ def test_a_linear_normal_chain_is_undecided_and_a_collider_is_not(train):
     assert {frozenset(edge[:2]) for edge in found if not edge[3]} == {frozenset("ab"), frozenset("bc")}
 
 
-def test_words_whole_numbers_gaps_tails_and_constants_are_all_nodes(train):
+def test_categories_whole_numbers_gaps_tails_and_constants_are_all_nodes(train):
     world, scenes, schema = table(
         3000,
         base=Node(Law(noise="uniform")),
@@ -192,9 +192,9 @@ def test_a_relation_that_only_shapes_the_noise_does_not_need_its_parents(stacked
     expansion, structure = stacked_model.g_z.expansion, stacked_model.g_z.structure
     table = Table.of(expansion, stacked.scenes, torch.float32, dither=True)
     score = CrossValidatedScore(table, SingleProcess(), make_constraints(stacked.schema, StructureSettings()), 0.002)
-    assert needs_its_parents(score, State.of(score, structure), 0)
+    assert needs_its_parents(score, EMState.of(score, structure), 0)
     scene = torch.randperm(len(table), generator=torch.Generator().manual_seed(0))
     strangers = replace(table, coded=table.coded[:, scene])
     score = CrossValidatedScore(strangers, SingleProcess(), score.constraints, 0.002)
-    state = State.of(score, structure)
-    assert not needs_its_parents(score, improve(score, structure, state.posterior, 3), 0)
+    state = EMState.of(score, structure)
+    assert not needs_its_parents(score, run_em(score, structure, state.posterior, 3), 0)

@@ -19,7 +19,7 @@ def relax(**objective):
     trainer = Trainer(Recipe(objective=objective, structure={"relax_steps": 200}), schema, MemorySource(scenes))
     logs = [progress.terms for progress in trainer.run("relax") if progress.terms]
     g_z = trainer.model.g_z
-    return logs, slopes(g_z.structure.roots, g_z.table(scenes)).square().mean(2).sqrt()[:, :3]
+    return logs, slopes(g_z.structure.base, g_z.table(scenes)).square().mean(2).sqrt()[:, :3]
 
 
 def test_the_likelihood_finds_the_dependence_and_alone_leaves_a_cycle():
@@ -55,9 +55,7 @@ def test_mechanism_consistency_holds_a_rare_class_to_the_shared_mechanism():
         logged = [progress.terms for progress in trainer.run() if progress.terms][-1]["mc"]
         g_z = trainer.model.g_z
         common, rare = (
-            slopes(g_z.structure.roots, g_z.table(replace(scenes, labels=torch.full_like(scenes.labels, label))))[
-                :, :-1
-            ]
+            slopes(g_z.structure.base, g_z.table(replace(scenes, labels=torch.full_like(scenes.labels, label))))[:, :-1]
             for label in (0, 1)
         )
         measured = (common - rare).square().sum((0, 1)).sqrt().mean().item()

@@ -120,4 +120,4 @@ def test_from_pixels_every_tensor_stays_on_the_device(supervision):
     )
     model, faults = faults_of(recipe, schema, replace(scenes_of(truths, schema), images=torch.from_numpy(images)))
     assert not faults
-    assert model.g_z.structure.roots
+    assert model.g_z.structure.base

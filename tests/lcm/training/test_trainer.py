@@ -1,5 +1,4 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,7 +12,6 @@ from lcm.errors import InputError
 from lcm.model import Model
 from lcm.settings import Recipe
 from lcm.training import Diverged, Trainer
-from lcm.training.assessment import unread_attributes
 
 RECIPE = Recipe(structure={"relax_steps": 12, "joint_steps": 8}, lagrangian={"interval": 3})
 
@@ -85,22 +83,15 @@ def test_a_stored_model_loads_whole_and_a_damaged_one_is_refused(stacked, stacke
     loaded = lcm.load(tmp_path)
     assert loaded.graph == stacked_model.graph
     assert torch.equal(loaded.infer(stacked.scenes).nll, stacked_model.infer(stacked.scenes).nll)
-    for bad, message in ((data[:-9], "damaged"), (data.replace(b'{\\"format\\": 1', b'{\\"format\\": 2', 1), "newer")):
+    for bad, message in ((data[:-9], "damaged"), (data.replace(b'{\\"format\\": 2', b'{\\"format\\": 3', 1), "newer")):
         (tmp_path / "model.safetensors").write_bytes(bad)
         with pytest.raises(InputError, match=message):
             lcm.load(tmp_path)
 
 
 def test_an_attribute_that_perception_only_guesses_gets_no_edge(stacked, monkeypatch):
-    monkeypatch.setattr("lcm.training.trainer.unread_attributes", lambda model: [0])
+    monkeypatch.setattr("lcm.perception.given.GivenAttributes.unread", lambda *_: [0])
     graph = finish(Trainer(RECIPE, stacked.schema, MemorySource(stacked.scenes[:400]))).graph
     assert graph.unread == ["height"]
     assert graph.edges
     assert all("height" not in (edge.cause, edge.effect) for edge in graph.edges)
-
-
-def test_an_attribute_is_unread_when_its_error_exceeds_its_spread(stacked_model):
-    scales = torch.tensor([variable.scale for variable in stacked_model.g_z.expansion.variables[:-1]])
-    errors = scales * torch.tensor([0.1, 1.5, 0.9, 0.0, 2.0])
-    vision = SimpleNamespace(error=errors[:4], scene_error=errors[4:])
-    assert unread_attributes(SimpleNamespace(vision=vision, found=stacked_model.found, g_z=stacked_model.g_z)) == [1, 4]

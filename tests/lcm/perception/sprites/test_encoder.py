@@ -127,8 +127,8 @@ def test_a_step_of_perception_never_waits_for_the_device(untrained, data):
             assert not (operation is torch.ops.aten._to_copy.default and arguments[0].is_cpu and result.is_meta)
             return result
 
-    assert untrained.autoencoder.retina.frame  # These two are read once, and kept.
-    assert untrained.autoencoder.retina.background.rank
+    assert untrained.autoencoder.preprocessor.frame  # These two are read once, and kept.
+    assert untrained.autoencoder.preprocessor.background.rank
     vision, scenes = untrained.to("meta"), data.train[:5].to("meta")
     with NoCopies():
         sum(vision.teach(scenes, 500, SingleProcess()).terms.values()).backward()

@@ -22,23 +22,23 @@ def scenes(side, height=40, width=56):
 
 def test_backgrounds_are_recovered_behind_objects():
     images, backgrounds = scenes(9)
-    retina = Preprocessor((40, 56), None)
-    retina.fit(images[:120])
-    view = retina(images[120:])
-    assert retina.frame == (40, 56)
+    preprocessor = Preprocessor((40, 56), None)
+    preprocessor.fit(images[:120])
+    view = preprocessor(images[120:])
+    assert preprocessor.frame == (40, 56)
     assert (view.backgrounds - backgrounds[120:]).abs().max() < 0.015
     assert (view.code.std(0) > 0).sum() == 2
 
 
 @pytest.mark.parametrize(("side", "frame"), [(4, (68, 94)), (14, (30, 42))])
 def test_small_objects_are_magnified_and_large_ones_reduced(side, frame):
-    retina = Preprocessor((40, 56), None)
-    retina.fit(scenes(side)[0])
-    assert retina.frame == frame
+    preprocessor = Preprocessor((40, 56), None)
+    preprocessor.fit(scenes(side)[0])
+    assert preprocessor.frame == frame
 
 
 @pytest.mark.parametrize("count", [1, 20])
 def test_blank_images_give_a_blank_background(count):
-    images, retina = torch.full((count, 150, 200, 3), 51, dtype=torch.uint8), Preprocessor((150, 200), None)
-    retina.fit(images)
-    assert torch.allclose(retina(images).backgrounds, torch.tensor(0.2), atol=1e-4)
+    images, preprocessor = torch.full((count, 150, 200, 3), 51, dtype=torch.uint8), Preprocessor((150, 200), None)
+    preprocessor.fit(images)
+    assert torch.allclose(preprocessor(images).backgrounds, torch.tensor(0.2), atol=1e-4)

@@ -1,0 +1,55 @@
+"""What training asks of a method of graph discovery."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from lcm.graph import Evidence
+from lcm.scm.likelihood import Structure
+
+Order = tuple[int, ...]
+"""The attributes that vary, causes before effects."""
+
+
+@dataclass(frozen=True)
+class EdgeTest:
+    """An edge that passed its test: from a variable of the object itself or, with `relation`, of its parent."""
+
+    cause: int
+    effect: int
+    relation: int | None
+    evidence: Evidence
+    oriented: bool
+    required: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What one learner hands to the next, and all that it needs to resume."""
+
+    order: Order
+    structure: Structure = Structure(())  # noqa: RUF009
+    phase: int = 0  # the next of the search's plan
+    settled: frozenset[str] = frozenset()  # the phases that have run on the present graph
+    tests: tuple[EdgeTest, ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    """A point at which training may be logged, stored or stopped."""
+
+    done: int
+    total: int
+    terms: dict[str, float] = field(default_factory=dict)  # empty on steps that do not log
+    waited: float = 0.0  # seconds spent waiting for data
+
+
+class Learner(Protocol):
+    """Every worker runs one on its own share of the sample, in lockstep with the others."""
+
+    @property
+    def estimate(self) -> Estimate:
+        """The best so far."""
+
+    def steps(self) -> Iterator[Step]:
+        """Improve the estimate."""

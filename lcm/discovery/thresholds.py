@@ -1,0 +1,72 @@
+"""Every threshold of graph discovery, each with its reason. Gains and penalties are in nats."""
+
+# The cross-validated score.
+FOLDS = 5
+FALSE_ALARM = 0.01  # The chance, at most about, that a search on independent data asserts any edge.
+STANDARD_ERRORS = 2  # By which a gain must exceed 0, whatever its penalty.
+DECISIVE_ERRORS = 3  # The same for a direction, where a mistake costs more than saying "undecided".
+DIRECTION_MARGIN = 3.0  # Nats besides those errors: a likelihood ratio of 20.
+FAR_OUT = 6.0  # Standard deviations at which a value's weight in least squares is halved, to bound its leverage.
+FAINT_PAIR = 0.005  # Pairs with less posterior are left out of a relation's fits, which they would hardly move.
+
+# Sample sizes, in objects. They bound the time of a search, however large the data.
+EXPANSION_OBJECTS = 12_000  # To fit the basis expansion.
+EXPLORED_OBJECTS = 12_000  # To try the many moves on. The whole sample then tests what they found.
+WORTH_EXPLORING = 1.5  # A sample must be this many times as large for that to save time.
+STRENGTH_OBJECTS = 4_000  # To measure the strengths.
+
+# The gradient learner.
+DENSE_FEATURES = 4  # Of each cause. Bends of a higher degree do not change the order that it proposes.
+GRADIENT_RATE = 3e-2
+EARLIER_STRENGTH, REQUIRED_STRENGTH = 1e3, 1e6  # They outrank every slope when cycles are broken.
+
+# Parent-set selection.
+SCREENED_FEATURES = 7  # Of each number, in the first screen of all causes at once.
+INTERACTING = 5  # Products are tried among this many of the strongest causes,
+VARIANCE_CAUSES = 3  # and among this many that move only the effect's square, as the factors of a product do.
+PRODUCT_FEATURES, PRODUCT_LEVELS = 3, 8  # The smoothest features of a number, and the commonest levels, in products.
+MOST_COLUMNS, MOST_LOGIT_COLUMNS = 96, 32  # In one mechanism. A softmax takes a Gram matrix per level and step.
+CLEAR_CAUSE = 4  # A cause whose gain in the screen is this many penalties is tested only in the final selection.
+INDICATOR_VARIANCE = 0.01  # The least residual variance of a level's indicator, which keeps its gain finite.
+COLUMN_PENALTY = 2.5  # Per column, besides 1 per output: about BIC on a thousand rows.
+SCREEN_LENIENCY = 3  # The screen divides a cause's penalty by this, since it only proposes.
+NUMBER_COLUMNS = 20  # The columns of a number's mechanism that share one `min_gain`.
+
+# Fitting.
+RIDGE, LOGIT_RIDGE = 0.05, 0.1  # On orthonormal features: a small fraction of one row.
+REWEIGHTINGS = 3  # Of least squares, with Cauchy weights,
+CAUCHY_SCALE = 2.0  # whose scale is this many mean absolute residuals,
+HEAVY_TAILED = 2.5  # while E r² / (E |r|)² exceeds this. It is 1.57 for normal noise, and 2 for Laplace.
+SCALE_SLOPE_CHI2 = 40  # The Wald statistic at which the noise's scale follows the location: over 6 errors.
+FLAT_MECHANISM = 1e-3  # The variance of the location below which it has no slope to estimate.
+FINEST_RESIDUAL = 1 / 8  # The least mean absolute residual, as a share of the resolution.
+BANDWIDTHS = (0.6, 1.2, 2.0, 3.5, 6.0, 10.0, 1e6)  # Of the noise's histogram, in bins. The widest gives a normal.
+NEWTON_STEPS, WARM_NEWTON_STEPS = 7, 2  # Of a softmax regression, from 0 and from an earlier fit.
+BINARY_DAMPING, DAMPING = 0.5, 0.65  # Each level steps as if the others stood still, which overshoots by up to 2.
+LARGEST_STEP = 4.0  # In logits.
+FAR_OUT_CURVATURE = 0.1  # Where a cause is far out the chances saturate, and their own curvature allows any step.
+
+# The order search.
+ORDER_SWEEPS = 6  # It usually ends after two.
+LEAST_MOVE = 1.0  # The net gain for which an attribute moves, so that rounding moves none.
+EQUIVALENT_ORDERS = 64  # The most orders to visit among those that fit as well as the best.
+
+# Relations, by structural EM.
+SEARCH_ROUNDS = 3  # Of adding and revising relations.
+MOST_RELATIONS = 8
+RELATION_EDGES = 2  # A relation's penalty, in edges that hold for every object.
+EM_STEPS, ADOPTION_STEPS, FINAL_STEPS = 4, 3, 2  # After a move, after a new order, and after the edge tests.
+OVERRELAXATION = (0.6, 1.6)  # The bounds of the factor that carries a posterior on the way that it was moving.
+MOVE_ROUNDS = 6  # Of selecting equations and EM, in which a move must pay off.
+CLOSE_REVERSAL = 0.1  # Per related pair: within this, a relation and its reverse get twice the rounds.
+SHARPENING = 3  # The power that then pushes each pair towards its likelier direction.
+PATIENCE = 3  # Proposals that may fail in a row before no more are tried.
+PROPOSAL_BINS, COARSE_BINS = 12, 4  # Per side of the contingency tables: for tight and for loose relations.
+NOTABLE = 4.5  # Standard deviations by which a table must depart from independence to be worth a try.
+VALLEY = 0.5  # By which a density must dip between two peaks for them to count as modes.
+RATE_PRIOR = 50  # Objects' worth of the overall rate in the rate of each size of scene.
+LEAST_FREE = 0.002  # The least prior share of objects with no parent, which keeps the odds finite.
+SAME_EDGES_DOUBT, OTHER_EDGES_DOUBT = 1 / 2, 1 / 8  # The penalty per nat of entropy over a pair's predicate.
+
+# Permutation tests.
+WEAK_EDGE = 0.05  # Per row. A stronger cause is not tested, for it may have no noise of its own to pass on.

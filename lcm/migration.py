@@ -1,0 +1,35 @@
+"""Models and checkpoints of format 1, as records of format 2. The tensors and their meaning are the same."""
+
+from typing import Any
+
+from lcm.discovery.search import PLAN
+from lcm.perception.sprites import migration as sprites
+
+Record = dict[str, Any]
+
+
+def model(old: Record) -> Record:
+    """The record of `model.safetensors`."""
+    data, structural = dict(old["data"]), old["structural"]
+    for axis in ("attributes", "scene_attributes"):
+        data[axis] = [{"name": each["name"], "categories": each["words"]} for each in data[axis]]
+    if structural is not None:
+        structural = structural | {"expansion": structural["coding"], "structure": _structure(structural["structure"])}
+    return old | {"format": 2, "data": data, "encoder": sprites.from_format_1(old["vision"]), "structural": structural}
+
+
+def checkpoint(old: Record) -> Record:
+    """The record of a checkpoint."""
+    if (estimate := old["state"]["position"]) is not None:
+        unsettled = {"test" if phase == "judge" else phase for phase in estimate["unsettled"]}
+        structure = _structure(estimate["structure"])
+        estimate = estimate | {"structure": structure, "settled": set(PLAN) - unsettled, "tests": estimate["verdicts"]}
+    return {"format": 2, "model": model(old["model"]), "state": old["state"] | {"estimate": estimate}}
+
+
+def _structure(old: Record) -> Record:
+    def equations(listed: list[Record]) -> list[Record]:
+        return [each | {"mechanism": {"columns": each["columns"], "weights": each["weights"]}} for each in listed]
+
+    relations = [each | {"equations": equations(each["equations"])} for each in old["relations"]]
+    return {"base": equations(old["roots"]), "relations": relations}

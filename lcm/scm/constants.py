@@ -1,0 +1,29 @@
+"""The constants of the structural model, each with its reason."""
+
+# Basis expansions. Lengths are in standard deviations.
+DEGREE = 15  # Of a number's cosine features: enough for a few bends, and cheap to select among.
+QUANTILE_KNOTS, EVEN_KNOTS = 65, 33  # The first resolve the crowded part of a range, and the second its tails.
+KNOT_PRIOR = 0.05  # Objects added to each knot, so that features stay bounded where the sample has a gap.
+WINSORISED = 0.005  # The share of each tail that does not count towards a variable's centre and scale.
+COLLINEAR = 0.01  # A feature is left out if no more of its norm than this is new.
+FEW_VALUES = 6  # A number with no more values than this has no shape to fit, and is modelled as categorical.
+LATTICE_REPEATS = 4  # A number whose values each occur this often, on average, lies on a lattice.
+COMMON_LEVELS = 32  # The levels of a categorical cause that are told apart. It bounds the size of a design matrix.
+FINEST = 0.02  # The finest resolution. It keeps the likelihood of an exact function finite.
+
+# Noise.
+BINS = 64  # Of the histogram over the noise's quantiles.
+NARROWEST = 0.2  # A scale that follows the location stays above this share of its typical size, and so positive.
+HEAVY_TAILS = 0.003  # The height added to a normal density, so that one outlier cannot decide a comparison.
+VALLEY_RANGE = (0.05, 0.95)  # Quantiles between which modes are sought. Beyond them a histogram is too thin.
+RECOMPOSED_TAIL = 0.01  # Noise that is carried into a new scene is kept this far from the ends of its distribution.
+
+# Relations.
+SIZES = 33  # Scenes of up to SIZES − 1 objects have a rate of relations of their own; larger ones share the last.
+LARGEST_LOG_WEIGHT = 300.0  # Keeps the exponentials of log weights within float64.
+ASSERTED = 1 / 3  # The least posterior of an asserted parent: about half the usual F1, which maximises it.
+
+# The objective.
+ABSENT_SLOPE = 0.02  # A root-mean-square slope below this closes no cycle, so that h can reach exactly 0.
+PERRON_SHIFT, PERRON_SQUARINGS = 0.1, 16  # The shift makes a component aperiodic, so that its 2¹⁶-th power converges.
+LARGEST_RHO = 1e6  # Beyond it the penalty's gradient drowns the likelihood's in float32.

@@ -1,0 +1,61 @@
+"""What the stages of one training run share."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from lcm.data.scenes import Scenes
+from lcm.data.sources import Source
+from lcm.data.subsample import draw_sample, first_scenes
+from lcm.discovery.constraints import Constraints
+from lcm.discovery.learner import Estimate
+from lcm.discovery.thresholds import STRENGTH_OBJECTS
+from lcm.distributed import Communicator
+from lcm.model import Model
+from lcm.scm.objective import Multipliers
+from lcm.scm.table import Table
+from lcm.settings import Recipe
+from lcm.training.threads import threads
+
+PIXEL_DISCOUNT = 3  # From pixels the sample is this much smaller: reading errors, not its size, limit what it shows.
+_ENCODED_SCENES = 1024  # At a time.
+
+
+@dataclass
+class TrainState:
+    """All that changes in training besides the model. Randomness is keyed by seed and step, so it has no state."""
+
+    multipliers: Multipliers
+    stage: int = 0
+    step: int = 0
+    stage_step: int = 0
+    estimate: Estimate | None = None
+    optimiser: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Context:
+    recipe: Recipe
+    model: Model
+    state: TrainState
+    source: Source
+    comm: Communicator
+    constraints: Constraints
+    start: Model | None  # an earlier model to begin from
+    encoder_threads: int = field(default_factory=torch.get_num_threads)
+
+    @cached_property
+    def sample(self) -> Scenes:
+        """This worker's share of the objects that the graph is learnt from."""
+        model = self.model
+        objects = self.recipe.structure.search_objects // (PIXEL_DISCOUNT if model.encoder.estimates else 1)
+        scenes = draw_sample(self.source, "train", self.comm, objects)
+        parts = (scenes[first : first + _ENCODED_SCENES] for first in range(0, max(len(scenes), 1), _ENCODED_SCENES))
+        with threads(self.encoder_threads):
+            return Scenes.concatenate([model.encode(part.to(model.device)).observed for part in parts])
+
+    def strength_table(self) -> Table:
+        """The part of the sample on which slopes are measured."""
+        return self.model.g_z.table(first_scenes(self.sample, self.comm, STRENGTH_OBJECTS))
