@@ -8,6 +8,8 @@ from typing import IO, Any
 
 import google_crc32c
 import numpy as np
+from google.protobuf import descriptor_pb2, message_factory, text_format
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from pipelines import storage
@@ -15,8 +17,17 @@ from pipelines.importers.base import LIMITS
 from pipelines.shards.problems import Damage
 from pipelines.shards.tar import GZIP_MAGIC
 
-_BYTES, _FLOATS = 1, 2
-_VARINT, _DELIMITED, _FIXED32 = 0, 2, 5
+_SCHEMA = """name: "lcm_example.proto" syntax: "proto3"
+message_type {name: "Strings" field {name: "value" number: 1 label: LABEL_REPEATED type: TYPE_BYTES}}
+message_type {name: "Floats" field {name: "value" number: 1 label: LABEL_REPEATED type: TYPE_FLOAT}}
+message_type {name: "Integers" field {name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64}}
+message_type {name: "Feature" field {name: "strings" number: 1 type: TYPE_BYTES}
+  field {name: "floats" number: 2 type: TYPE_BYTES} field {name: "integers" number: 3 type: TYPE_BYTES}}
+message_type {name: "Entry" field {name: "key" number: 1 type: TYPE_STRING}
+  field {name: "value" number: 2 type_name: ".Feature"}}
+message_type {name: "Features" field {name: "feature" number: 1 label: LABEL_REPEATED type_name: ".Entry"}}
+message_type {name: "Example" field {name: "features" number: 1 type_name: ".Features"}}"""
+_MESSAGES = message_factory.GetMessages([text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())])
 
 
 def read_records(file: storage.File) -> Iterator[bytes]:
@@ -39,13 +50,10 @@ def read_records(file: storage.File) -> Iterator[bytes]:
 
 def parse_example(record: bytes) -> dict[str, NDArray[Any]]:
     """The features by name: bytes as uint8, floats as float32 and integers as int64."""
-    features = {}
-    for _, listing in _fields(memoryview(record)):
-        for _, entry in _fields(listing):
-            parts = dict(_fields(entry))
-            for kind, values in _fields(parts[2]):
-                features[bytes(parts[1]).decode()] = _values(kind, values)
-    return features
+    try:
+        return {entry.key: _values(entry.value) for entry in _MESSAGES["Example"].FromString(record).features.feature}
+    except DecodeError:
+        raise Damage("a record is not a tf.train.Example") from None
 
 
 def _checked(stream: IO[bytes], length: int) -> bytes:
@@ -62,38 +70,12 @@ def _checksum(data: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
 
 
-def _values(kind: int, message: memoryview) -> NDArray[Any]:
-    raw = np.frombuffer(message, np.uint8)
-    if kind == _BYTES and len(raw) % 3 == 0 and (raw[::3] == 0x0A).all() and (raw[1::3] == 1).all():
-        return raw[2::3]  # A string for each value: its tag, its length of 1, and the value.
-    joined = b"".join(value for _, value in _fields(message))
-    if kind in (_BYTES, _FLOATS):
-        return np.frombuffer(joined, np.uint8 if kind == _BYTES else "<f4")
-    numbers, at = [], 0
-    while at < len(joined):
-        number, at = _varint(joined, at)
-        numbers.append(number)
-    return np.array(numbers, np.uint64).astype(np.int64)
-
-
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """The number and the bytes of each field of a protocol buffer."""
-    at = 0
-    while at < len(message):
-        tag, at = _varint(message, at)
-        if tag & 7 == _DELIMITED:
-            length, at = _varint(message, at)
-        elif tag & 7 in (_VARINT, _FIXED32):
-            length = 4 if tag & 7 == _FIXED32 else _varint(message, at)[1] - at
-        else:
-            raise Damage("a record is not a tf.train.Example")
-        yield tag >> 3, message[at : (at := at + length)]
-
-
-def _varint(data: memoryview | bytes, start: int) -> tuple[int, int]:
-    value = 0
-    for place, byte in enumerate(data[start : start + 10]):
-        value |= (byte & 127) << 7 * place
-        if byte < 128:
-            return value, start + place + 1
-    raise Damage("a record is not a tf.train.Example")
+def _values(feature: Any) -> NDArray[Any]:
+    if feature.floats:
+        return np.array(_MESSAGES["Floats"].FromString(feature.floats).value, np.float32)
+    if feature.integers:
+        return np.array(_MESSAGES["Integers"].FromString(feature.integers).value, np.int64)
+    raw = np.frombuffer(feature.strings, np.uint8)
+    if len(raw) % 3 == 0 and (raw[::3] == 0x0A).all() and (raw[1::3] == 1).all():
+        return raw[2::3]  # A string for each value, as tag, length 1 and byte: too many to make an object of each.
+    return np.frombuffer(b"".join(_MESSAGES["Strings"].FromString(feature.strings).value), np.uint8)
