@@ -4,13 +4,14 @@ import json
 from itertools import groupby
 from pathlib import Path
 
-from pipelines.settings import FIELDS, Settings, flatten
+from lcm.overrides import dotted
+from pipelines.settings import FIELDS, Settings
 
 MARK = "<!-- What follows is written by `python -m cluster.settings_page`. -->\n"
 
 
 def refreshed(page: str) -> str:
-    defaults = flatten(Settings().model_dump(mode="json"))
+    defaults = dotted(Settings())
     lines = []
     for section, names in groupby(FIELDS, lambda name: name.rpartition(".")[0]):
         lines += ["", f"## `{section}`" if section else "## General", ""]

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from lcm.graph import Edge
+from lcm.overrides import dotted
 from pipelines import storage
-from pipelines.settings import FIELDS, Settings, flatten
+from pipelines.settings import FIELDS, Settings
 from pipelines.text import printable
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def describe_metrics(metrics: Mapping[str, float]) -> str:
 
 
 def describe_settings() -> str:
-    defaults = flatten(Settings().model_dump(mode="json"))
+    defaults = dotted(Settings())
     return "\n".join(
         f"--{name} {json.dumps(defaults[name])}\n" + textwrap.indent(textwrap.fill(field.description or "", 96), "    ")
         for name, field in FIELDS.items()

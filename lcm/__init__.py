@@ -7,10 +7,28 @@ R predicates, H × W pixels. In every adjacency matrix and Jacobian, the row is 
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lcm.model import Model
+
+
+def fit(frame: Any, *, settings: Mapping[str, Any] | None = None, device: str = "cpu", **options: Any) -> Model:
+    """Learn a model from a pandas, Polars or Arrow frame with a row per object, in this process.
+
+    `options` are the flags of `lcm import table`, such as `scene` and `label`. `settings` are those of `lcm train`,
+    by dotted or nested name. The graph is the one that those two commands find.
+
+    >>> import lcm, numpy, pandas
+    >>> size, noise = numpy.random.default_rng(0).uniform(-1, 1, (2, 500))
+    >>> model = lcm.fit(pandas.DataFrame({"size": size, "shadow": size**2 + 0.1 * noise}))
+    >>> [(edge.cause, edge.effect) for edge in model.graph.edges]
+    [('size', 'shadow')]
+    """
+    from lcm.api import fit_frame
+
+    return fit_frame(frame, options, settings or {}, device)
 
 
 def load(run: str | os.PathLike[str]) -> Model:

@@ -1,8 +1,12 @@
 """The graph that a model asserts, or that a world holds: the contents of `graph.json`."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    import networkx
+    import pandas
 
 Scope = Literal["object", "scene", "relation"]
 PinnedBy = Literal["attributes", "annotations", "architecture"]
@@ -35,6 +39,12 @@ class Edge(BaseModel):
     required: bool = False
     evidence: Evidence | None = None
 
+    def flat(self) -> dict[str, Any]:
+        """The fields that are set, with those of the evidence among them."""
+        fields = self.model_dump(exclude_none=True)
+        evidence = fields.pop("evidence", {})
+        return fields | evidence
+
 
 class Strengths(BaseModel):
     """Unthresholded root-mean-square slopes in standardised units; rows are effects and columns causes."""
@@ -57,3 +67,33 @@ class Graph(BaseModel):
     """Attributes that the images do not show well enough to be given edges."""
     withheld: str | None = None
     """Why no graph is asserted, if none is."""
+
+    def to_networkx(self) -> "networkx.DiGraph":
+        """The object and scene edges as a DAG, with their fields. An undecided edge has `oriented` false.
+
+        >>> edge = Edge(cause="size", effect="shadow", scope="object")
+        >>> list(Graph(attributes=["size", "shadow"], edges=[edge]).to_networkx().edges(data="oriented"))
+        [('size', 'shadow', True)]
+        """
+        import networkx
+
+        network = networkx.DiGraph()
+        network.add_nodes_from(self.attributes, kind="object")
+        network.add_nodes_from((self.scene_node(name) for name in self.scene_attributes), kind="scene")
+        network.add_edges_from((*self.ends(edge), edge.flat()) for edge in self.edges if edge.scope != "relation")
+        return network
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row per edge, of any scope: the fields of `Edge`, with those of `Evidence` in place of `evidence`."""
+        import pandas
+
+        columns = [name for name in Edge.model_fields | Evidence.model_fields if name != "evidence"]
+        return pandas.DataFrame([edge.flat() for edge in self.edges], columns=columns)
+
+    def scene_node(self, name: str) -> str:
+        """A scene attribute as a node: `scene:` goes before a name that an object's attribute has too."""
+        return f"scene:{name}" if name in self.attributes else name
+
+    def ends(self, edge: Edge) -> tuple[str, str]:
+        """The nodes of an edge's cause and effect."""
+        return self.scene_node(edge.cause) if edge.scope == "scene" else edge.cause, edge.effect

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lcm.data.scenes import Scenes
+from lcm.data.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,14 @@ class Inference:
         """[S, K, K]: that the object acts on the subject under any predicate. Forests are independent."""
         parts = [self.probabilities[..., members] for members in self.forests] or [self.probabilities]
         return 1 - torch.stack([1 - part.sum(-1) for part in parts]).prod(0)
+
+
+def batch_size(schema: Schema) -> int:
+    """Scenes per call of a model, such that its images, or its pairs of objects, take little memory."""
+    if schema.image_size is not None:
+        height, width = schema.image_size
+        return max(1, 2**21 // (height * width))
+    return max(16, min(2048, 2**16 // max(1, schema.max_objects) ** 2))
 
 
 def squared_errors(reconstruction: Tensor, images: Tensor) -> Tensor:

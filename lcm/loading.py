@@ -1,11 +1,13 @@
 """Finding and reading a stored model, with no Ray."""
 
 import json
+from contextlib import suppress
 
 import fsspec
 
 from lcm.errors import InputError
 from lcm.model import Model
+from lcm.runs import HISTORY, MODEL
 
 
 def resolve_run(url: str) -> str:
@@ -15,15 +17,19 @@ def resolve_run(url: str) -> str:
     if filesystem.exists(f"{path}/latest.json"):
         return f"{url}/versions/{json.loads(filesystem.cat_file(f'{path}/latest.json'))['version']}"
     for folder in ("", "/best"):
-        if filesystem.exists(f"{path}{folder}/model.safetensors"):
+        if filesystem.exists(f"{path}{folder}/{MODEL}"):
             return url + folder
     raise InputError(f"{url}: no finished run, sweep or registry is there")
 
 
 def load_model(url: str) -> Model:
-    file = f"{resolve_run(url)}/model.safetensors"
-    filesystem, path = fsspec.url_to_fs(file, use_listings_cache=False)
+    run = resolve_run(url)
+    filesystem, path = fsspec.url_to_fs(run, use_listings_cache=False)
     try:
-        return Model.from_bytes(filesystem.cat_file(path)).eval()
+        model = Model.from_bytes(filesystem.cat_file(f"{path}/{MODEL}")).eval()
     except (FileNotFoundError, InputError) as error:
-        raise InputError(f"{file}: {error}") from error
+        raise InputError(f"{run}/{MODEL}: {error}") from error
+    for name in HISTORY:
+        with suppress(FileNotFoundError):
+            model.history[name] = filesystem.cat_file(f"{path}/{name}")
+    return model

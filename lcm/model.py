@@ -1,8 +1,9 @@
 """The whole model of Definition A.6: perception (g_e, f_d, f_c), the structural model (g_z) and the graph."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from lcm import migration
 from lcm.composing import editing, sampling
 from lcm.composing.composition import Composition
+from lcm.data.frames.options import TableOptions
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
 from lcm.errors import InputError
@@ -19,8 +21,12 @@ from lcm.perception.encoders import make_encoder
 from lcm.perception.given import GivenAttributes
 from lcm.perception.interfaces import Encoding
 from lcm.perception.settings import PerceptionSettings
+from lcm.runs import MODEL, write_run
 from lcm.scm.model import StructuralModel
 from lcm.serialization import Packed
+
+if TYPE_CHECKING:
+    from lcm.frame_inference import FrameInference
 
 
 class StoredModel(Packed):
@@ -32,6 +38,7 @@ class StoredModel(Packed):
     encoder: dict[str, Tensor]
     structural: StructuralModel | None
     graph: Graph
+    table: TableOptions = TableOptions()
 
     @classmethod
     def from_format_1(cls, record: dict[str, Any]) -> dict[str, Any]:
@@ -50,6 +57,8 @@ class Model(nn.Module):
         self.found = self.encoder.found
         self.structural: StructuralModel | None = None
         self.graph = self.empty_graph("training stopped before the graph was sought")
+        self.table = TableOptions()  # how the data frame was read, if it was fitted to one
+        self.history: dict[str, bytes] = {}  # the files of `runs.HISTORY`, for `save`
         self.register_buffer("anchor", torch.zeros(()), persistent=False)  # follows `to`, so it knows device and dtype
 
     @property
@@ -75,9 +84,24 @@ class Model(nn.Module):
         """The objects of the scenes. Without images, they must be given on the axes of `found`."""
         return (GivenAttributes(self.found) if scenes.images is None else self.encoder).encode(scenes)
 
+    @overload
+    def infer(self, scenes: Scenes, *, reconstruct: bool = True) -> Inference: ...
+
+    @overload
+    def infer(self, scenes: Any, **options: Any) -> "FrameInference": ...
+
     @torch.no_grad()
-    def infer(self, scenes: Scenes, *, reconstruct: bool = True) -> Inference:
-        """Each scene's objects, relations and likelihood; from pixels also its masks and reconstruction."""
+    def infer(self, scenes: Any, *, reconstruct: bool = True, **options: Any) -> "Inference | FrameInference":
+        """Each scene's objects, relations and likelihood; from pixels also its masks and reconstruction.
+
+        A data frame is read as the one given to `lcm.fit` was, but for `options`, which are that function's keywords.
+        """
+        if not isinstance(scenes, Scenes):
+            from lcm.frame_inference import infer_frame  # Work on shards does not pay for importing the table reader.
+
+            return infer_frame(self, scenes, options)
+        if options:
+            raise TypeError(f"{min(options)} applies to data frames only")
         encoding = self.encode(scenes)
         image = encoding.image() if reconstruct else None
         return replace(self.g_z.explain(encoding.objects), masks=encoding.masks(), reconstruction=image)
@@ -104,6 +128,11 @@ class Model(nn.Module):
         """The counterfactual of one scene. Without `propagate`, only what is set or added differs."""
         return editing.edit(self, self.encode(scene), changes, propagate)
 
+    def save(self, url: str | os.PathLike[str]) -> None:
+        """Write a run that `lcm.load` and every command can use, into a folder that is new or empty."""
+        graph = self.graph.model_dump_json(indent=1).encode()
+        write_run(os.fspath(url), {MODEL: self.to_bytes(), "graph.json": graph, **self.history})
+
     def stored(self) -> StoredModel:
         return StoredModel(
             data=self.schema,
@@ -112,6 +141,7 @@ class Model(nn.Module):
             encoder=dict(self.encoder.state_dict()),
             structural=self.structural,
             graph=self.graph,
+            table=self.table,
         )
 
     def to_bytes(self) -> bytes:
@@ -124,7 +154,7 @@ class Model(nn.Module):
     @classmethod
     def from_stored(cls, stored: StoredModel, dtype: torch.dtype = torch.float32) -> Self:
         model = cls(stored.data, stored.perception, stored.seed)
-        model.structural, model.graph = stored.structural, stored.graph
+        model.structural, model.graph, model.table = stored.structural, stored.graph, stored.table
         model.to(dtype)
         model.encoder.load_state_dict(stored.encoder)
         return model

@@ -6,22 +6,14 @@ from typing import TypeVar
 import ray
 import torch
 
-from lcm.data.schema import Schema
 from lcm.data.splits import Part
+from lcm.inference import batch_size
 from lcm.model import Model
 from pipelines.data.mapping import Batch, Mapped, map_shards
 from pipelines.data.settings import DataSettings
 from pipelines.shards.listing import Shard
 
 T = TypeVar("T")
-
-
-def batch_size(schema: Schema) -> int:
-    """Scenes per call of a model, such that its images, or its pairs of objects, take little memory."""
-    if schema.image_size is not None:
-        height, width = schema.image_size
-        return max(1, 2**21 // (height * width))
-    return max(16, min(2048, 2**16 // max(1, schema.max_objects) ** 2))
 
 
 def apply_models(

@@ -8,9 +8,9 @@ import lcm
 from lcm.composing.composition import Composition
 from lcm.composing.editing import Add, Change, Remove, Reparent, Set
 from lcm.errors import InputError
+from lcm.inference import batch_size
 from lcm.model import Model
 from pipelines import storage
-from pipelines.applying import batch_size
 from pipelines.scene_files import read_scene, to_files, to_records
 
 MOST_SCENES = 1_000_000

@@ -8,8 +8,9 @@ from typing import Any
 import yaml
 
 from lcm.errors import InputError
+from lcm.overrides import FORMAT
 from pipelines import storage
-from pipelines.settings import FORMAT, Settings, override
+from pipelines.settings import Settings, override
 
 MAX_BYTES = 1 << 20
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import lcm
 from lcm.data.splits import Part
+from lcm.inference import batch_size
 from lcm.metrics import Tally, measure, score
 from lcm.metrics.attributes import SAMPLE_SIZE
 from lcm.model import Model
 from pipelines import storage
-from pipelines.applying import apply_models, batch_size
+from pipelines.applying import apply_models
 from pipelines.data.mapping import Batch, read_batches
 from pipelines.data.settings import DataSettings
 from pipelines.shards.listing import Shard, list_shards, true_graph

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 from lcm.data.schema import Schema
 from lcm.errors import InputError
+from lcm.overrides import flatten
 from lcm.settings import Recipe
-from pipelines.settings import FIELDS, Settings, flatten, override
+from pipelines.settings import FIELDS, Settings, override
 from pipelines.sweep_settings import Range
 
 DELTA = "objective.delta"
@@ -43,7 +44,7 @@ class Space(BaseModel):
     @classmethod
     def asked(cls, settings: Settings) -> Self:
         """The default ranges under the user's own. Raises if the latter hold a value that no run could take."""
-        own = flatten(settings.tune.space)
+        own = flatten(settings.tune.space, FIELDS)
         for name, values in own.items():
             _check(settings, name, values)
         return cls(

@@ -1,12 +1,16 @@
-"""The interface through which training reads scenes, and a source that holds them in memory."""
+"""The interface through which training reads scenes, and sources that hold them in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import count
 from typing import Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from lcm.data.scenes import Scenes
-from lcm.data.splits import Part
+from lcm.data.splits import Part, rows_of, share_of
 
 
 class Source(Protocol):
@@ -20,6 +24,44 @@ class Source(Protocol):
 
         Workers get different numbers of batches, so no collective may be called per batch.
         """
+
+
+class SplitSource:
+    """Scenes in the parts that `identity` [S] gives them, of which `take` fetches any rows.
+
+    Global batch n depends on the seed and n alone. It is the workers' shares, joined in rank order.
+    """
+
+    def __init__(
+        self, identity: NDArray[np.int64], take: Callable[[NDArray[np.int64]], Scenes], rank: int = 0, workers: int = 1
+    ) -> None:
+        self._identity, self._take, self._rank, self._workers = identity, take, rank, workers
+        self._by_identity = np.argsort(identity, kind="stable")  # So the stored order does not matter.
+
+    def batches(self, size: int, seed: int, start: int) -> Iterator[Scenes]:
+        rows = self.rows("train")
+        share = share_of(size, self._rank, self._workers)
+
+        @lru_cache(maxsize=2)
+        def shuffled(epoch: int) -> NDArray[np.int64]:
+            return np.random.default_rng([seed, epoch]).permutation(rows)
+
+        for number in count(start):
+            position, stop = number * size + share.start, number * size + share.stop
+            taken = [rows[:0]]
+            while position < stop and len(rows):
+                epoch, offset = divmod(position, len(rows))
+                taken.append(shuffled(epoch)[offset : offset + stop - position])
+                position += len(taken[-1])
+            yield self._take(np.concatenate(taken))
+
+    def scan(self, part: Part, size: int) -> Iterator[Scenes]:
+        rows = self.rows(part)[self._rank :: self._workers]
+        for first in range(0, max(len(rows), 1), size):
+            yield self._take(rows[first : first + size])
+
+    def rows(self, part: Part) -> NDArray[np.int64]:
+        return self._by_identity[rows_of(part, self._identity[self._by_identity])]
 
 
 class MemorySource:

@@ -32,6 +32,15 @@ class Progress:
     terms: dict[str, float]  # empty on steps that do not log
     waited: float = 0.0  # seconds of this step spent waiting for data
 
+    def row(self, seconds: float) -> dict[str, Any]:
+        """The step's line of `metrics.jsonl`."""
+        return {
+            "stage": self.stage,
+            "step": self.step,
+            "seconds": round(seconds, 3),
+            "waited": self.waited,
+        } | self.terms
+
 
 class Snapshot(Packed):
     """The contents of a checkpoint."""

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from pydantic import ValidationError
-
 from lcm.data.frames.options import TableOptions
 from lcm.errors import InputError
 from pipelines import storage
@@ -31,11 +29,7 @@ def import_data(
     if format not in _FORMATS:
         raise InputError(f"{format!r} is not one of the formats {', '.join(_FORMATS)}")
     convert, understood = _FORMATS[format]
-    try:
-        options = Options.model_validate({name: value for name, value in flags.items() if value is not None})
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"--{first['loc'][0]}: {first['msg']}" if first["loc"] else first["msg"]) from None
+    options = Options.of(flags)
     given = options.model_dump(mode="json", exclude_defaults=True)
     if unheeded := given.keys() - understood:
         raise InputError(f"--{min(unheeded)} has no meaning for the format {format}")

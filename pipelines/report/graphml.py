@@ -13,16 +13,12 @@ def to_graphml(graph: Graph) -> bytes:
     network = nx.MultiDiGraph(format=graph.format)
     if graph.withheld:
         network.graph["withheld"] = printable(graph.withheld)
-    own = {name: printable(name) for name in graph.attributes}
-    shared = {name: printable(f"scene:{name}" if name in own else name) for name in graph.scene_attributes}
+    own, shared = {name: name for name in graph.attributes}, {graph.scene_node(n): n for n in graph.scene_attributes}
     for kind, nodes in (("object", own), ("scene", shared)):
-        network.add_nodes_from((node, {"label": printable(name), "kind": kind}) for name, node in nodes.items())
+        network.add_nodes_from((printable(node), {"label": printable(nodes[node]), "kind": kind}) for node in nodes)
     for index, edge in enumerate(graph.edges):
-        fields = edge.model_dump(exclude={"cause", "effect", "evidence"}, exclude_none=True)
-        if edge.evidence is not None:
-            fields |= edge.evidence.model_dump(exclude_none=True)
-        cause = (shared if edge.scope == "scene" else own)[edge.cause]
-        network.add_edge(cause, own.get(edge.effect) or shared[edge.effect], key=f"e{index}", **fields)
+        fields = {name: value for name, value in edge.flat().items() if name not in ("cause", "effect")}
+        network.add_edge(*map(printable, graph.ends(edge)), key=f"e{index}", **fields)
     file = io.BytesIO()
     nx.write_graphml_xml(network, file)
     return file.getvalue()

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from lcm.data.scenes import Scenes
 from lcm.data.sources import Source
-from lcm.inference import squared_errors
+from lcm.inference import batch_size, squared_errors
 from lcm.model import Model
-from pipelines.applying import batch_size
 from pipelines.retraining.changes import find_changes
 from pipelines.retraining.contest import contest
 from pipelines.retraining.decision import Decision

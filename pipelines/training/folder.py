@@ -8,13 +8,13 @@ import hashlib
 import json
 import secrets
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
-from lcm.data.schema import Supervision
 from lcm.errors import InputError
 from lcm.graph import Graph
+from lcm.runs import RunRecord
 from pipelines import storage
 from pipelines.config_files import apply_file
 from pipelines.settings import Settings, differences, to_yaml
@@ -29,30 +29,6 @@ DATA_FOLDER = "data"
 
 _MOST_DIFFERENCES = 8
 _fingerprint = functools.lru_cache(maxsize=4)(fingerprint)  # It reads from every shard.
-
-
-class RunRecord(BaseModel):
-    """The contents of `run.json`."""
-
-    format: Literal[1] = 1
-    status: Literal["training", "finished"] = "training"
-    owner: str
-    """Drawn anew by each command that takes the run on. The workers of an earlier one stop when they see it."""
-    settings: dict[str, Any]
-    """The settings that decide what is learnt."""
-    fingerprint: str
-    origin: str | None = None
-    """A digest of the models that the run started from, if any."""
-    supervision: Supervision
-    scenes: dict[str, int]
-    skipped: int = 0
-    """Bad scenes that were left out. `skipped.json` lists them."""
-    steps: int = 0
-    seconds: float = 0
-    reached: str | None = None
-    """The stage after which `model.safetensors` was written: `end`, unless training was told to stop earlier."""
-    validation: dict[str, float | None] = {}
-    """What can be measured on the validation scenes without truth."""
 
 
 class RunFolder:
@@ -179,7 +155,9 @@ class RunFolder:
         storage.write(self.path(f"{name}.json"), json.dumps(content, indent=1).encode())
 
     def _changed_shards(self, shards: Sequence[Shard]) -> list[str]:
-        listed = json.loads(storage.read(self.path("shards.json")))["shards"]
+        if (stored := storage.read_optional(self.path("shards.json"))) is None:
+            return ["it was saved from Python"]
+        listed = json.loads(stored)["shards"]
         before = {(storage.name(shard["url"]), shard["size"]) for shard in listed}
         after = {(storage.name(shard.url), shard.size) for shard in shards}
         old, new = {name for name, _ in before - after}, {name for name, _ in after - before}

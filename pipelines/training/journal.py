@@ -42,8 +42,7 @@ class Journal:
     def note(self, progress: "Progress", snapshot: Callable[[], bytes]) -> None:
         self.step = progress.step
         if progress.terms:
-            position = {"stage": progress.stage, "step": progress.step}
-            self._rows.append({**position, "seconds": self.seconds, "waited": progress.waited, **progress.terms})
+            self._rows.append(progress.row(self.seconds))
         if time.monotonic() - self._saved_at >= self.interval and self._writing.done():
             self.save(snapshot())
 

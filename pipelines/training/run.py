@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from lcm.runs import RunRecord
 from pipelines.settings import Settings
-from pipelines.training.folder import RunFolder, RunRecord, digest
+from pipelines.training.folder import RunFolder, digest
 from pipelines.training.job import Job
 from pipelines.training.launch import launch
 from pipelines.training.placement import plan

@@ -1,9 +1,11 @@
 """How to read a table: the flags of `lcm import table`, which are also the keywords of `lcm.fit`."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationError
 
+from lcm.errors import InputError
 from lcm.section import Section
 
 
@@ -46,3 +48,14 @@ class TableOptions(Section):
     """The encoding of a text file that is not UTF-8, such as cp1252 or utf-16."""
     sheet: str | None = None
     """The sheet to read, in a workbook with several."""
+
+    @classmethod
+    def of(cls, flags: Mapping[str, Any]) -> Self:
+        """From flags or keywords, of which None leaves the default."""
+        try:
+            return cls.model_validate({name: value for name, value in flags.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["type"] == "extra_forbidden":
+                raise InputError(f"{first['loc'][0]} is not one of {', '.join(cls.model_fields)}") from None
+            raise InputError(f"--{first['loc'][0]}: {first['msg']}" if first["loc"] else first["msg"]) from None

@@ -51,6 +51,8 @@ class ObjectTable:
     """How many cells were left out, by their column and the reason."""
     units: dict[str, str]
     """Of the columns that held times, or numbers with a unit."""
+    roles: dict[str, str]
+    """The columns that were taken as `scene`, `label`, `group` and `time`, where there is one."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -186,6 +188,7 @@ def read_sheet(sheet: Sheet, options: TableOptions, schema: Schema | None = None
         None if times is None else times.to_numpy()[firsts],
         left_out,
         units,
+        roles,
     )
 
 

@@ -1,0 +1,84 @@
+"""`model.infer(frame)`: the scene graphs of a data frame, in the frame's own names and row numbers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import torch
+
+from lcm.data.frames.options import TableOptions
+from lcm.data.frames.scenes import to_scenes
+from lcm.data.frames.sheet import by_name, frame_columns
+from lcm.data.frames.table import ObjectTable, read_frame
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Schema
+from lcm.graph import Graph
+from lcm.inference import Inference, batch_size
+
+
+class Inferring(Protocol):
+    """What this module needs of a model."""
+
+    found: Schema
+    graph: Graph
+    table: TableOptions
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def infer(self, scenes: Scenes) -> Inference: ...
+
+
+@dataclass(frozen=True)
+class FrameInference:
+    scenes: pd.DataFrame
+    """A row per scene: `scene`, and any `group` and `time`, as the frame has them; `objects`; and `nll`."""
+    relations: pd.DataFrame
+    """A row per relation: its scene's names; `subject`, `predicate`, `object` and `probability` as `lcm infer` writes
+    them, which counts within the scene; and `subject_row` and `object_row`, which count the frame's rows from 0."""
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A row per relation."""
+        return self.relations.copy()
+
+
+def infer_frame(model: Inferring, frame: Any, flags: Mapping[str, Any]) -> FrameInference:
+    columns = frame_columns(frame)
+    options = TableOptions.of(_inherited(model.table, [name for name, _ in columns]) | dict(flags))
+    table = read_frame(frame, options, model.found)
+    cells = by_name(zip(options.columns, (cells for _, cells in columns), strict=True) if options.columns else columns)
+    firsts = table.rows[table.starts[:-1]]
+    named = [role for role in ("scene", "group", "time") if table.roles.get(role) in cells]
+    names = pd.DataFrame({role: cells[table.roles[role]].take(firsts).to_pandas() for role in named})
+    if "scene" not in names:
+        names.insert(0, "scene", table.keys if "time" in names else firsts)
+
+    scenes, _ = to_scenes(table, model.found)
+    size = batch_size(model.found.model_copy(update={"max_objects": scenes.labels.shape[1]}))
+    relations, nll = [], []
+    for first in range(0, len(scenes), size):
+        inference = model.infer(scenes[first : first + size].to(model.device))
+        relations.append(_relations(inference, first, table, model.graph.predicates))
+        nll.append(inference.nll.cpu().numpy())
+    return FrameInference(
+        scenes=names.assign(objects=np.diff(table.starts), nll=np.concatenate(nll)),
+        relations=names.join(pd.concat(relations), how="inner").reset_index(drop=True),
+    )
+
+
+def _inherited(fitted: TableOptions, names: Sequence[str]) -> dict[str, Any]:
+    """The options of the fit. The schema now says what to keep, and a column that was dropped need not be there."""
+    present = {name.strip().casefold() for name in fitted.columns or names}
+    return fitted.model_dump() | {"keep": (), "drop": [name for name in fitted.drop if name.casefold() in present]}
+
+
+def _relations(inference: Inference, first: int, table: ObjectTable, predicates: Sequence[str]) -> pd.DataFrame:
+    """Indexed by the number of the scene, of which the batch starts at `first`."""
+    triples = {name: column.cpu().numpy() for name, column in vars(inference.triples).items()}
+    scene = triples.pop("scene") + first
+    triples["predicate"] = np.array(predicates, object)[triples["predicate"]]
+    triples["probability"] = triples["probability"].astype(np.float64)
+    rows = {f"{end}_row": table.rows[table.starts[scene] + triples[end]] for end in ("subject", "object")}
+    return pd.DataFrame(triples | rows, index=scene)
