@@ -11,7 +11,7 @@ from lcm.errors import InputError
 from pipelines import storage
 from pipelines.shards.limits import Limits
 from pipelines.shards.problems import Damage
-from pipelines.shards.publish import Job, Sample
+from pipelines.shards.publish import Batch, Job, Sample
 from pipelines.shards.records import flatten, parse_json, word
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ _SHARD_SCENES, _SHARD_BYTES = 2500, 2**26
 class Conversion(NamedTuple):
     files: Sequence[storage.File]
     """All that is read."""
-    jobs: Iterable[tuple[int, Job]]
+    jobs: Iterable[Batch]
     scenes: int = 0
     left_out: Mapping[str, int] = {}
     """How many of each thing the source holds and the shards do not, such as `{"crowd regions": 3}`."""
@@ -74,6 +74,14 @@ def read_whole(file: storage.File) -> bytes:
     if file.size > MOST_ANNOTATION_BYTES:
         raise InputError(f"{file.url}: over {MOST_ANNOTATION_BYTES >> 30} GB; split it, and import each part")
     return storage.read(file.url)
+
+
+def read_text(file: storage.File) -> str:
+    """UTF-8, with or without a byte-order mark."""
+    try:
+        return read_whole(file).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{file.url}: this is not UTF-8 text; save it as UTF-8") from None
 
 
 def read_json(file: storage.File) -> Any:

@@ -1,75 +1,168 @@
-"""COCO's detection format. Crowd regions are not objects."""
+"""COCO's formats for detection, keypoints and panoptic segmentation, also as LVIS and CVAT write them."""
 
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lcm.errors import InputError
 from pipelines import storage
-from pipelines.importers.annotated import Described, convert_described
-from pipelines.importers.base import Conversion, blaming, choose_field, make_object, read_json
+from pipelines.importers.annotated import convert_annotated
+from pipelines.importers.base import Conversion, blaming, read_json
+from pipelines.importers.fields import Fields
+from pipelines.importers.layout import Album, below, common_folder, folder_split, name_split, stem
 from pipelines.importers.options import Options
-from pipelines.importers.pictures import Album, image_keys
+from pipelines.importers.regions import Annotated, Instance
+from pipelines.importers.segments import MaskFile, outline_bounds
 from pipelines.shards.finding import find_files
 from pipelines.shards.problems import Damage
 
-_BOOKKEEPING = ("id", "image_id", "category_id", "iscrowd", "ignore", "segmentation", "bbox", "attributes")
-_BOX = ("bbox_x", "bbox_y", "bbox_width", "bbox_height")
+_STRUCTURE = ("id", "image_id", "category_id", "iscrowd", "segmentation", "bbox", "keypoints", "attributes")
+_FALSE = (None, 0, "0", "false", "False")
+
+
+class _Source(NamedTuple):
+    file: storage.File
+    split: str
+    content: dict[str, Any]
+
+    @property
+    def masks(self) -> str | None:
+        """A panoptic file's images of ids lie in the folder of the same name."""
+        panoptic = any("segments_info" in entry for entry in self.content["annotations"][:1])
+        return self.file.url.rpartition(".")[0] if panoptic else None
 
 
 def convert(source: str, options: Options) -> Conversion:
-    file, content = _annotations(source)
-    with blaming(file.url):
-        categories = {str(category["id"]): category for category in content["categories"]}
-        images = sorted(content["images"], key=lambda image: image["file_name"])
-        by_image: dict[str, list[dict[str, Any]]] = {str(image["id"]): [] for image in images}
-        keys = image_keys([image["file_name"] for image in images])
-        if len(by_image) < len(images) or len(set(keys)) < len(images):
-            raise Damage("two images have the same id or file name")
-        for annotation in content["annotations"]:
-            for field, known in (("image_id", by_image), ("category_id", categories)):
-                if str(annotation[field]) not in known:
-                    raise Damage(f"annotation {annotation.get('id')} has the unknown {field} {annotation[field]!r}")
-            if annotation.get("iscrowd") in (None, 0, "0"):
-                by_image[str(annotation["image_id"])].append(annotation)
-        of_categories = {field for category in categories.values() for field in category}
-        of_objects = {field for listed in by_image.values() for item in listed for field in _fields(item)}
-    label = choose_field(options.label, of_categories | of_objects, "--label", file.url) if options.label else "name"
-    segmented = any(item.get("segmentation") for listed in by_image.values() for item in listed)
-    album = Album(source if storage.exists(source) else file.url, options.images)
-    described = []
-    for key, image in zip(keys, images, strict=True):
-        with blaming(where := f"{file.url}, image {image['file_name']!r}"):
-            listed = by_image[str(image["id"])]
-            objects = [_object(item, categories[str(item["category_id"])], label) for item in listed]
-            shapes = [item.get("segmentation") for item in listed]
-            size = (int(image["height"]), int(image["width"])) if segmented and all(shapes) else None
-            picture = album.find(image["file_name"], file.url)
-            described.append(Described(key, where, {"objects": objects}, picture, shapes, size))
-    return convert_described(described, [file])
+    left_out: Counter[str] = Counter()
+    sources, masks = _sources(source, left_out)
+    album = Album(
+        source if storage.exists(source) else common_folder(each.file for each in sources), options.images, masks
+    )
+    fields = Fields(options.label)
+    scenes = [scene for each in sources for scene in _scenes(each, album, fields, options, left_out)]
+    left_out["images that no annotation file lists"] = len(album.others(scene.image for scene in scenes))
+    return convert_annotated(scenes, [each.file for each in sources], left_out + fields.left_out(source), options)
 
 
-def _annotations(source: str) -> tuple[storage.File, dict[str, Any]]:
-    found = []
-    for file in find_files(source, lambda name: name.endswith(".json") and not name.startswith("captions")):
-        content = read_json(file)
-        if isinstance(content, dict) and content.keys() >= {"images", "annotations", "categories"}:
-            found.append((file, content))
-        if len(found) > 1:
-            raise InputError(f"{source}: name one file of annotations, such as {found[0][0].url} or {file.url}")
-    if not found:
+def is_coco(content: Any) -> bool:
+    return isinstance(content, dict) and content.keys() >= {"images", "annotations", "categories"}
+
+
+def _sources(source: str, left_out: Counter[str]) -> tuple[list[_Source], list[str]]:
+    """The files to import, and the folders of masks. In a split with `instances_…`, files of other tasks give way."""
+    files = find_files(source, lambda name: name.endswith(".json") and not name.startswith("captions"))
+    root = common_folder(files)
+    sources: list[_Source] = []
+    for file in sorted(files, key=lambda file: not stem(file.url).startswith("instances")):
+        split = name_split(file.url) or folder_split(below(file, root))
+        taken = any(each.split == split and stem(each.file.url).startswith("instances") for each in sources)
+        if taken and stem(file.url).startswith(("person_keypoints", "panoptic", "stuff")):
+            left_out["annotation files of other tasks (import each by its name)"] += 1
+        elif is_coco(content := read_json(file)):
+            sources.append(_Source(file, split, content))
+    if not sources:
         raise InputError(f"{source}: no COCO annotations; these are JSON with `images`, `annotations` and `categories`")
-    return found[0]
+    annotated = [each for each in sources if each.content["annotations"]] or sources
+    left_out["annotation files that list images and no objects"] += len(sources) - len(annotated)
+    annotated.sort(key=lambda each: (not each.split, each.split.startswith("trainval")))
+    return annotated, [file.url.rpartition(".")[0] for file in files if "panoptic" in stem(file.url)] + [
+        each.masks for each in annotated if each.masks
+    ]
 
 
-def _fields(annotation: dict[str, Any]) -> dict[str, Any]:
-    box = dict(zip(_BOX, annotation["bbox"], strict=True)) if annotation.get("bbox") else {}
-    others = {name: value for name, value in annotation.items() if name not in _BOOKKEEPING}
+def _scenes(
+    source: _Source, album: Album, fields: Fields, options: Options, left_out: Counter[str]
+) -> Iterator[Annotated]:
+    url, content = source.file.url, source.content
+    with blaming(url):
+        categories = {str(category["id"]): category for category in content["categories"]}
+        images = {str(image["id"]): image for image in content["images"]}
+        if len(images) < len(content["images"]):
+            raise Damage("two images have the same id")
+        listed = defaultdict(list)
+        for entry in content["annotations"]:
+            for annotation in entry.get("segments_info", [entry]):
+                for field, value, known in (("image_id", entry, images), ("category_id", annotation, categories)):
+                    if str(value[field]) not in known:
+                        raise Damage(f"annotation {annotation.get('id')} has the unknown {field} {value[field]!r}")
+                listed[str(entry["image_id"])].append(annotation)
+        all_crowds = all(_flagged(annotation) for annotations in listed.values() for annotation in annotations)
+        mask_names = {str(entry["image_id"]): entry["file_name"] for entry in content["annotations"] if source.masks}
+    masks = _mask_album(source.masks, options) if source.masks else None
+    for id, image in images.items():
+        with blaming(where := f"{url}, image {image.get('file_name', id)!r}"):
+            path = (
+                image["coco_url"] if "file_name" not in image and "coco_url" in image else image["file_name"]
+            ).replace("\\", "/")
+            instances = []
+            for annotation in listed[id]:
+                category = categories[str(annotation["category_id"])]
+                if category.get("isthing", 1) in _FALSE:
+                    left_out["regions of stuff, such as sky, which are not objects"] += 1
+                elif _is_crowd(annotation, all_crowds, options):
+                    left_out["crowd regions, which are not single objects (--crowds keep takes them)"] += 1
+                else:
+                    instances.append(_instance(annotation, category, fields, panoptic=bool(masks)))
+            size = (int(image.get("height") or 0), int(image.get("width") or 0))
+            mask = MaskFile(masks.find(mask_names[id], url), "colours") if masks and id in mask_names else None
+            video = {"group": image.get("video_id"), "time": image.get("frame_id")}
+            yield Annotated(
+                path.rpartition("/")[2] if ":" in path or path.startswith(("/", "../")) else path.removeprefix("./"),
+                where,
+                album.find(path, url),
+                instances,
+                size if all(size) else None,
+                mask,
+                source.split,
+                {name: value for name, value in video.items() if value is not None and "video_id" in image},
+            )
+
+
+def _mask_album(folder: str, options: Options) -> Album:
+    if not options.masks and not storage.exists(folder):
+        raise InputError(f"{folder}: the panoptic masks are not here; give their folder with --masks")
+    return Album(folder, options.masks or folder)
+
+
+def _flagged(annotation: dict[str, Any]) -> bool:
+    return annotation.get("iscrowd") not in _FALSE
+
+
+def _is_crowd(annotation: dict[str, Any], all_crowds: bool, options: Options) -> bool:
+    """CVAT sets `iscrowd` on whatever it saves as run lengths, and gives itself away by the attribute `occluded`.
+    So does any tool in whose file every object has the flag."""
+    if options.crowds:
+        return options.crowds == "drop" and _flagged(annotation)
+    extra = annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
+    if extra.get("is_crowd", extra.get("iscrowd")) not in _FALSE:
+        return True
+    means_mask = isinstance(annotation.get("segmentation"), dict) and (all_crowds or "occluded" in extra)
+    return _flagged(annotation) and not means_mask
+
+
+def _instance(annotation: dict[str, Any], category: dict[str, Any], fields: Fields, panoptic: bool) -> Instance:
     extra = annotation.get("attributes") or {}
-    return box | others | (extra if isinstance(extra, dict) else {"attributes": extra})
+    own = {name: value for name, value in annotation.items() if name not in _STRUCTURE}
+    own |= extra if isinstance(extra, dict) else {"attributes": extra}
+    shape = int(annotation["id"]) if panoptic else read_segmentation(annotation.get("segmentation"))
+    x, y, width, height = map(float, annotation.get("bbox") or (0, 0, 0, 0))
+    box = (x, y, x + width, y + height) if annotation.get("bbox") and ((width and height) or not shape) else None
+    box = box or (outline_bounds(shape) if isinstance(shape, list) else None)
+    triples = np.array(annotation.get("keypoints") or [], np.float64).reshape(-1, 3).tolist()
+    names = category.get("keypoints") or []
+    names = names if len(names) == len(triples) else [f"keypoint_{at}" for at in range(len(triples))]
+    keypoints = {name: (x, y) if visible else None for name, (x, y, visible) in zip(names, triples, strict=True)}
+    own = {name: value for name, value in own.items() if name not in ("is_crowd", "iscrowd")}
+    return Instance(fields.item(category["name"], own, category), box, shape, keypoints)
 
 
-def _object(annotation: dict[str, Any], category: dict[str, Any], label: str) -> dict[str, Any]:
-    """Where something else is the label, the category's name is kept as an attribute."""
-    fields = _fields(annotation)
-    if label != "name":
-        fields.setdefault("category", category["name"])
-    return make_object({label: category.get(label)} | fields, label)
+def read_segmentation(value: Any) -> Any:
+    """Run lengths as they are, and polygons as corners [N, 2]; None if there is neither."""
+    if not value or isinstance(value, dict):
+        return value or None
+    polygons = value if isinstance(value[0], list) else [value]
+    return [
+        corners for polygon in polygons if len(corners := np.array(polygon, np.float64).reshape(-1, 2)) >= 3
+    ] or None

@@ -11,9 +11,10 @@ from pipelines.shards.listing import fingerprint
 from pipelines.shards.manifest import EDITION
 from pipelines.shards.publish import Progress, Written, publish
 
+_REGIONS = ("split", "frame")
 _FORMATS = {
     "clevr": (clevr.convert, ("label", "images")),
-    "coco": (coco.convert, ("label", "images")),
+    "coco": (coco.convert, (*_REGIONS, "label", "images", "masks", "crowds")),
     "tfrecord": (tfrecord.convert, ("label",)),
     "table": (table.convert, tuple(TableOptions.model_fields)),
     "folder": (folder.convert, ()),
@@ -35,7 +36,8 @@ def import_data(
         raise InputError(f"--{min(unheeded)} has no meaning for the format {format}")
     storage.probe(out)
     conversion = convert(storage.absolute(source), options)
-    given.pop("images", None)  # Where the files lie does not matter, and their contents are in the fingerprint.
+    for place in ("images", "masks"):  # Where the files lie does not matter, and their contents are in the fingerprint.
+        given.pop(place, None)
     recipe = {"import": format, "source": fingerprint(conversion.files), EDITION: _EDITION}
     recipe |= {name: repr(value) if isinstance(value, list | dict) else value for name, value in given.items()}
     written = publish(

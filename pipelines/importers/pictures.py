@@ -1,18 +1,36 @@
-"""Finding the image files that annotations name, and checking them on their way into a shard."""
+"""Image files on their way into a shard."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, ImageOps
 
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.importers.base import LIMITS, blaming, make_key
-from pipelines.shards.finding import find_files
-from pipelines.shards.images import decode_image, encode_png
+from pipelines.shards.images import Size, decode_image, encode_png, open_image
+from pipelines.shards.problems import Damage
 from pipelines.shards.reader import IMAGE_TYPES
 
+READERS = 8
+"""Threads that read files at once."""
+
 _ENDINGS = tuple(f".{kind}" for kind in (*IMAGE_TYPES, "bmp", "gif", "tif", "tiff"))
-_ANNOTATION_FOLDERS = ("scenes", "annotations")
+_HEADER_BYTES = 2**17
+"""Holds a JPEG's EXIF block, which is at most 64 kB, and its size."""
+
+
+class Header(NamedTuple):
+    stored: Size
+    orientation: int
+    """EXIF's: 1 is upright, 2 to 4 are mirrored or upside down, and 5 to 8 lie sideways."""
+
+    @property
+    def upright(self) -> Size:
+        return self.stored[::-1] if self.orientation >= 5 else self.stored
 
 
 def is_image(name: str) -> bool:
@@ -25,50 +43,41 @@ def image_keys(names: Sequence[str]) -> list[str]:
     return stems if len(set(stems)) == len(stems) else [make_key(name) for name in names]
 
 
-class Album:
-    """The images below the folder given, or else below the data set that an annotation file belongs to."""
-
-    def __init__(self, annotations: str, given: str | None) -> None:
-        folder = storage.parent(annotations) if storage.stat(annotations) else storage.absolute(annotations)
-        if storage.name(folder).lower() in _ANNOTATION_FOLDERS:
-            folder = storage.parent(folder)
-        self.folder = given or folder
-        self._by_name: dict[str, list[storage.File]] = defaultdict(list)
-        for file in find_files(self.folder, is_image):
-            self._by_name[_base(file.url)].append(file)
-
-    def has(self, name: str) -> bool:
-        return _base(name) in self._by_name
-
-    def find(self, name: str, annotations: str) -> storage.File:
-        """Of several with the name, the one on the path given, or else in the folder that the annotations mention."""
-        found = self._by_name.get(_base(name), [])
-        for fits in (
-            lambda url: url.endswith("/" + name.replace("\\", "/").removeprefix("./")),
-            lambda url: storage.name(storage.parent(url)) in storage.name(annotations),
-            lambda url: storage.parent(url) == storage.parent(annotations),
-        ):
-            found = [file for file in found if fits(file.url)] or found if len(found) > 1 else found
-        if len(found) != 1:
-            trouble = f"is both {found[0].url} and {found[1].url}" if found else f"is nowhere below {self.folder}"
-            raise InputError(f"{annotations}: the image {name!r} {trouble}; give its folder with --images")
-        return found[0]
+def read_header(file: storage.File) -> Header:
+    """Without decoding, and from the start of the file where that is enough."""
+    with suppress(Damage):
+        if file.url.lower().endswith((".jpg", ".jpeg", ".png")):
+            return _header(storage.read(file.url, 0, min(file.size, _HEADER_BYTES)))
+    with blaming(file.url):
+        return _header(_read(file))
 
 
 def load_images(files: Sequence[storage.File | None]) -> Iterator[tuple[bytes | None, str]]:
-    """Each file's bytes and type. A type that shards do not hold becomes PNG."""
-    with ThreadPoolExecutor(8) as pool:
+    """Each file's bytes, checked and unchanged, and its type. A type that shards do not hold becomes PNG."""
+    with ThreadPoolExecutor(READERS) as pool:
         yield from pool.map(lambda file: _load(file) if file else (None, ""), files)
 
 
-def _load(file: storage.File) -> tuple[bytes, str]:
+def _header(data: bytes) -> Header:
+    with open_image(data, LIMITS.max_pixels) as image:
+        # Pillow decodes a whole PNG to look for a tag after its pixels, and gives a TIFF's size as upright.
+        tagged = image.format != "PNG" or "exif" in image.info
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
+        header = Header((image.height, image.width), orientation if orientation in range(1, 9) else 1)
+        return header._replace(stored=header.upright) if image.format == "TIFF" else header
+
+
+def _read(file: storage.File) -> bytes:
     if file.size > LIMITS.member_bytes:
         raise InputError(f"{file.url}: the image is over {LIMITS.max_member_mb:g} MB")
-    data, ending = storage.read(file.url), file.url.rpartition(".")[2].lower()
+    return storage.read(file.url)
+
+
+def _load(file: storage.File) -> tuple[bytes, str]:
+    data, ending = _read(file), file.url.rpartition(".")[2].lower()
     with blaming(file.url):
+        if data[1:4] == b"PNG" and b"eXIf" in data and _header(data).orientation != 1:  # Shards' PNGs are upright.
+            with open_image(data, LIMITS.max_pixels) as image:
+                return encode_png(np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))), "png"
         picture = decode_image(data, (8, 8) if ending in IMAGE_TYPES else None, LIMITS.max_pixels)
     return (data, ending) if ending in IMAGE_TYPES else (encode_png(picture.pixels), "png")
-
-
-def _base(name: str) -> str:
-    return make_key(name.replace("\\", "/").rpartition("/")[2]).casefold()

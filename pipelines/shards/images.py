@@ -59,7 +59,7 @@ def decode_mask(data: bytes, max_pixels: int) -> NDArray[np.int32]:
             raise Damage(f"a mask cannot have the shape {mask.shape}")
         check_pixels(mask.shape[-2:], max_pixels)
         return (mask if mask.ndim == 2 else _ids_of_planes(mask)).astype(np.int32)
-    with _opened(data, max_pixels) as image:
+    with open_image(data, max_pixels) as image:
         mask = np.asarray(image)
     if mask.ndim == 3 and mask.shape[2] > 2 and (mask[..., 1:3] != mask[..., :1]).any():
         raise Damage("the mask is coloured; it must hold 0 for the background and i + 1 for object i")
@@ -102,7 +102,8 @@ def _inflated(png: bytes, size: Size) -> bytes:
 
 
 @contextmanager
-def _opened(data: bytes, max_pixels: int) -> Iterator[ImageFile.ImageFile]:
+def open_image(data: bytes, max_pixels: int) -> Iterator[ImageFile.ImageFile]:
+    """An image of a known format and a bounded size, not yet decoded. What goes wrong with it raises `Damage`."""
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             check_pixels((image.height, image.width), max_pixels)
@@ -116,7 +117,7 @@ def _opened(data: bytes, max_pixels: int) -> Iterator[ImageFile.ImageFile]:
 
 
 def _decode_other(data: bytes, size: Size | None, max_pixels: int) -> tuple[NDArray[Any], Size]:
-    with _opened(data, max_pixels) as image:
+    with open_image(data, max_pixels) as image:
         orientation = image.getexif().get(_ORIENTATION, 1)
         sideways = orientation in _SIDEWAYS
         original = image.size if sideways else (image.height, image.width)

@@ -30,10 +30,14 @@ class Sample(NamedTuple):
     mask: bytes | None = None
     record: dict[str, Any] | None = None
     """What training may see, if that is less than the truth."""
+    instances: bytes | None = None
+    """Given masks, which training may see where the scene is annotated. `mask` is truth."""
 
 
 Job = Callable[[], Iterable[Sample]]
 """Makes the scenes of one shard, in a Ray task."""
+Batch = tuple[int, Job] | tuple[int, Job, str]
+"""A job with its number of scenes, and perhaps a split to name its shard after."""
 
 
 class Written(NamedTuple):
@@ -45,7 +49,7 @@ class Written(NamedTuple):
 
 
 def publish(
-    jobs: Iterable[tuple[int, Job]],
+    jobs: Iterable[Batch],
     out: str,
     *,
     prefix: str,
@@ -55,7 +59,7 @@ def publish(
     beside: Mapping[str, bytes] = {},
     progress: Progress | None = None,
 ) -> Written:
-    """Write a shard for each job, which comes with its number of scenes. The same `recipe` may be written again.
+    """Write a shard for each job. The same `recipe` may be written again.
 
     Finished shards of another edition are only compared with those that would be written.
     """
@@ -81,9 +85,9 @@ def publish(
 
     try:
         first = 0
-        for number, (scenes, job) in enumerate(jobs):
+        for number, (scenes, job, *split) in enumerate(jobs):
             wait_until(cores() - 1)
-            name = f"{prefix}-{number:06d}.tar"
+            name = "-".join(filter(None, [prefix, *split, f"{number:06d}.tar"]))
             running[_write_shard.remote(storage.join(out, name), job, first, annotate, bool(finished))] = name
             first += scenes
         wait_until(0)
@@ -150,14 +154,15 @@ def _write_shard(url: str, job: Job, first: int, annotate: float, compare: bool)
 
 
 def _members(sample: Sample, annotated: bool) -> list[tuple[str, bytes | None]]:
-    """Training may see every label, and the attributes of scenes that are annotated or have no image."""
+    """Training may see every label, and the attributes and regions of scenes that are annotated or have no image."""
     known = sample.truth if sample.record is None else sample.record
     shown = {name: value for name, value in (known or {}).items() if name in ("objects", "scene", "group", "time")}
     if shown and sample.image and not annotated:
         shown.pop("scene", None)
         shown |= {"objects": [{"label": item["label"]} if "label" in item else {} for item in shown["objects"]]}
     record, truth = (orjson.dumps(part, option=_NUMPY) if part else None for part in (shown, sample.truth))
-    return [(sample.ending, sample.image), ("json", record), ("truth.json", truth), ("mask.png", sample.mask)]
+    masks = [("mask.png", sample.mask), ("instances.png", sample.instances if annotated else None)]
+    return [(sample.ending, sample.image), ("json", record), ("truth.json", truth), *masks]
 
 
 def _written(out: str, manifest: Manifest) -> Written:

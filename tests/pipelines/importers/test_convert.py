@@ -130,8 +130,8 @@ def test_coco_with_polygons_runs_crowds_and_an_empty_image(imported, handmade, t
             handmade.image(handmade.pixels(0, (image["height"], image["width"])), "JPEG"),
         )
     members = imported("coco", tmp_path / "coco")
-    box = {"bbox_x": 1, "bbox_y": 2, "bbox_width": 3, "bbox_height": 4}
-    assert members["a.json"] == {"objects": [{"label": "cat", "attributes": box | {"pose": "up"}}] * 2}
+    assert members["a.json"] == {"objects": [{"label": "cat", "attributes": {"pose": "up"}, "box": [1, 2, 3, 1]}] * 2}
+    np.testing.assert_array_equal(members["a.instances.png"], members["a.mask.png"])
     assert members["a.mask.png"].tolist() == [[0, 2, 2, 2], [0, 1, 2, 2], [0, 0, 0, 0]]
     assert members["a.jpg"] == (tmp_path / "coco/val/a.jpg").read_bytes()
     assert members["b.json"] == {"objects": []}
@@ -214,7 +214,8 @@ def test_the_coco_sample(imported, samples):
         for number, (source, found) in enumerate(zip(sources, members[f"{key}.json"]["objects"], strict=True), 1):
             rows, columns = np.nonzero(members[f"{key}.mask.png"] == number)
             measured = [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1, len(rows)]
-            assert measured == [*source["bbox"], source["area"]] == list(found["attributes"].values())
+            assert measured == [*source["bbox"], source["area"]]
+            assert (found["box"], "attributes" in found) == (source["bbox"], False)
 
 
 def test_the_tetrominoes_sample(imported, samples, example):

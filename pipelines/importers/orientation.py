@@ -1,0 +1,87 @@
+"""Whether annotations were drawn on an image as it is stored, or as its EXIF tag turns it.
+
+Annotation tools do either, and the size that they state does not always tell which.
+"""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipelines import storage
+from pipelines.importers.base import LIMITS, blaming
+from pipelines.importers.pictures import Header, read_header
+from pipelines.importers.regions import Annotated, frame_of, place, same_aspect
+from pipelines.shards.images import decode_image
+
+_FAR_OFF, _SOMEWHAT_OFF = 0.25, 0.05
+"""Overhang, in image sides, that no careless box explains: in one image alone, and summed over a data set."""
+_COMPARED_IMAGES, _COMPARED_SIDE = 64, 256
+_CLEARLY_MORE = 2.0
+"""Summed log ratio of contrast per √objects at which the pixels decide. Chance gives a spread of about 1."""
+_NOISE = 4.0
+"""A colour distance that compression alone can cause."""
+
+
+def drawn_upright(scenes: Sequence[Annotated], headers: Sequence[Header]) -> list[bool]:
+    """For each scene. The evidence, strongest first: regions that fit only one of the two grids, in this image and
+    then in all; the contrast between boxes and their surroundings; the stated size."""
+    turned = [(scene, header) for scene, header in zip(scenes, headers, strict=True) if header.orientation != 1]
+    misfits = [_misfit(*pair, upright=False) - _misfit(*pair, upright=True) for pair in turned]
+    votes = sum(misfits)
+    if abs(votes) < _SOMEWHAT_OFF:
+        votes = _contrast_vote(turned) or sum(_size_vote(*pair) for pair in turned)
+    choices = iter(misfit > 0 if abs(misfit) > _FAR_OFF else votes >= 0 for misfit in misfits)
+    return [header.orientation == 1 or next(choices) for header in headers]
+
+
+def _misfit(scene: Annotated, header: Header, upright: bool) -> float:
+    """How far boxes hang over the grid, in image sides; 1 if a mask has another aspect."""
+    with blaming(scene.where):
+        (height, width), (across, down), _ = frame_of(scene, header, upright)
+        instances = scene.instances or []
+        masks = [each.segmentation["size"] for each in instances if isinstance(each.segmentation, dict)]
+        masks += [read_header(scene.mask.file).upright] if scene.mask else []
+        if not all(same_aspect(size, (height, width)) for size in masks):
+            return 1.0
+        reaches = [max(each.box[2] * across / width, each.box[3] * down / height) for each in instances if each.box]
+    return min(max([1.0, *reaches]) - 1, 1.0)
+
+
+def _size_vote(scene: Annotated, header: Header) -> int:
+    return same_aspect(scene.size, header.upright) - same_aspect(scene.size, header.stored) if scene.size else 0
+
+
+def _contrast_vote(turned: Sequence[tuple[Annotated, Header]]) -> int:
+    """+1 for upright, −1 for stored, 0 if the pixels do not tell."""
+    ratios = []
+    for scene, header in islice((pair for pair in turned if pair[0].instances or pair[0].mask), _COMPARED_IMAGES):
+        scale = min(1, _COMPARED_SIDE / max(header.upright))
+        size = (max(1, round(header.upright[0] * scale)), max(1, round(header.upright[1] * scale)))
+        with blaming(scene.where):
+            pixels = decode_image(storage.read(scene.image.url), size, LIMITS.max_pixels).pixels
+            upright, stored = (place(scene, frame_of(scene, header, choice))[0] for choice in (True, False))
+        ratios += [
+            np.log(_contrast(pixels, first["box"], scale) / _contrast(pixels, second["box"], scale))
+            for first, second in zip(upright, stored, strict=False)
+            if "box" in first and "box" in second
+        ]
+    score = sum(ratios) / max(len(ratios), 1) ** 0.5
+    return int(np.sign(score)) if abs(score) > _CLEARLY_MORE else 0
+
+
+def _contrast(pixels: NDArray[np.uint8], box: list[float], scale: float) -> float:
+    """Centre-surround contrast: the distance between the mean colours of a box and of a ring a quarter as wide."""
+    x, y, width, height = (value * scale for value in box)
+    inner, outer = (
+        pixels[
+            max(0, int(y - ring * height)) : int(np.ceil(y + height + ring * height)),
+            max(0, int(x - ring * width)) : int(np.ceil(x + width + ring * width)),
+        ].reshape(-1, 3)
+        for ring in (0, 0.25)
+    )
+    if not 0 < len(inner) < len(outer):
+        return _NOISE
+    around = (outer.sum(axis=0) - inner.sum(axis=0)) / (len(outer) - len(inner))
+    return _NOISE + float(np.linalg.norm(inner.mean(axis=0) - around))
