@@ -127,7 +127,7 @@ def _counted(counts: dict[str, int]) -> str:
 
 def _attributes(attributes: list[AttributeCount], rows: int) -> str:
     def describe_one(attribute: AttributeCount) -> str:
-        details = [f"{len(attribute.categories)} categories"] if attribute.categories else []
+        details = [f"{len(attribute.words)} categories"] if attribute.words else []
         details += [f"{attribute.values:,} given"] if attribute.values < rows else []
         return attribute.name + (f" ({', '.join(details)})" if details else "")
 
