@@ -205,7 +205,7 @@ def _session(arguments: Namespace, training: Settings | None = None) -> Iterator
 def _train(folder: "RunFolder", settings: Settings, shards: Sequence["Shard"], watch: Watch) -> None:
     progress = counting(watch, "read")
     from pipelines.data.prepared import prepare
-    from pipelines.training.run import train
+    from pipelines.train import train
 
     train(settings, prepare(shards, settings.data, settings.supervision, progress=progress), folder.url, watch=watch)
 

@@ -27,7 +27,7 @@ def fit_frame(frame: Any, flags: Mapping[str, Any], settings: Mapping[str, Any],
         raise InputError(f"the supervision mode `{recipe.supervision}` needs images, and a data frame has none")
     table = read_frame(frame, options)
     scenes, schema = to_scenes(table)
-    source = SplitSource(scenes.identity.numpy(), lambda rows: scenes[torch.from_numpy(rows)])
+    source = SplitSource(scenes.places, lambda rows: scenes[torch.from_numpy(rows)])
     trainer, began, curves = Trainer(recipe, schema, source, device=device), time.monotonic(), []
     with torch.enable_grad():
         for progress in trainer.run():

@@ -29,6 +29,8 @@ def scene_table(batch: Batch, inference: Inference, found: Schema, predicates: S
     if found.attributes:
         fields["attributes"] = _attributes(objects.values.numpy()[present], found.attributes)
     columns = {"shard": pa.repeat(batch.shard, len(objects)), "key": pa.array(batch.keys, pa.string())}
+    columns["group"] = pa.array(batch.groups, pa.string())
+    columns["time"] = pa.array(np.asarray(batch.scenes.time), pa.float64(), from_pandas=True)
     if found.scene_attributes:
         columns["scene"] = _attributes(objects.scene_values.numpy(), found.scene_attributes)
     columns["objects"] = _lists(present.sum(1), fields)

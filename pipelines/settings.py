@@ -6,9 +6,9 @@ from typing import Any
 from lcm.overrides import dotted, fields_of, override, to_yaml
 from lcm.settings import Recipe
 from pipelines.data.settings import DataSettings
-from pipelines.retraining.settings import RetrainSettings
+from pipelines.retrain_settings import RetrainSettings
+from pipelines.run_settings import RunSettings
 from pipelines.sweep_settings import SweepSettings
-from pipelines.training.settings import RunSettings
 
 __all__ = ["FIELDS", "PRESETS", "Settings", "differences", "override", "to_yaml"]
 

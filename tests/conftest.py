@@ -107,7 +107,7 @@ def without_ray_train():
     """A context that trains in this process, which saves Ray Train's start in a test of something else."""
     from pipelines.training.worker import fit
 
-    return lambda: patch("pipelines.training.run.launch", lambda job, data, *_: fit(job, data.source()))
+    return lambda: patch("pipelines.train.launch", lambda job, data, *_: fit(job, data.source()))
 
 
 @pytest.fixture

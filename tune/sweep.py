@@ -12,8 +12,8 @@ from pipelines import storage
 from pipelines.data.prepared import Prepared, prepare
 from pipelines.settings import Settings, to_yaml
 from pipelines.shards.listing import fingerprint, list_shards
+from pipelines.train import train
 from pipelines.training.folder import RunFolder
-from pipelines.training.run import train
 from pipelines.training.status import Status, Watch, unwatched
 from tune.capacity import capacity
 from tune.ledger import Ledger, SweepRecord, TrialRecord, comparable_settings, ranked

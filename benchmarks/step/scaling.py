@@ -41,8 +41,8 @@ def _in_memory(schema: Schema, scenes: Scenes, threads: int, batch: int = BATCH)
 
 def _through_ray(data: "Prepared", workers: int, threads: int, batch: int = BATCH) -> tuple[float, float]:
     """Scenes per second, and the share of the time spent waiting for data."""
+    from pipelines.train import train
     from pipelines.training.folder import RunFolder
-    from pipelines.training.run import train
 
     with tempfile.TemporaryDirectory() as out:
         train(_settings(batch, workers=workers, threads=threads), data, out, until="perceive")

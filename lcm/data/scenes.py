@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lcm.data.schema import Attribute, Schema
+from lcm.data.splits import Places
 from lcm.distributed import Communicator
 
 
@@ -45,6 +46,14 @@ class Scenes:
     def present(self) -> Tensor:
         """[S, K] bool: the slots that hold an object."""
         return torch.arange(self.labels.shape[1], device=self.count.device) < self.count[:, None]
+
+    @property
+    def places(self) -> Places:
+        """What decides each scene's part. A column that is None counts as undeclared, or as the present order."""
+        absent = (torch.full((len(self),), -1), torch.full((len(self),), torch.nan).double(), torch.arange(len(self)))
+        given = zip((self.group, self.time, self.position), absent, strict=True)
+        columns = [self.identity, *(default if column is None else column for column, default in given)]
+        return Places._make(column.cpu().numpy() for column in columns)
 
     def conformed(self, old: Schema, new: Schema) -> Self:
         """From the axes of `old` to those of `new`, by name. What `old` lacks is missing."""

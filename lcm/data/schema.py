@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from lcm.data.splits import Split
+
 Supervision = Literal["attributes", "anchored", "labels", "none"]
 
 FEWEST_SCENES = 50
@@ -11,7 +13,7 @@ FEWEST_SCENES = 50
 
 
 class Attribute(BaseModel):
-    """A named attribute. With `words`, its values are stored as indexes into them; without, they are numbers."""
+    """A named attribute. With `categories`, its values are stored as indexes into them; without, they are numbers."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -20,7 +22,10 @@ class Attribute(BaseModel):
 
 
 class Schema(BaseModel):
-    """The meaning of the axes of `Scenes`. `image_size` is the (height, width) at which the model sees images."""
+    """The meaning of the axes of `Scenes`. `image_size` is the (height, width) at which the model sees images.
+
+    `split` says which of the data set's scenes are held out.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -30,3 +35,4 @@ class Schema(BaseModel):
     labels: tuple[str, ...] = ()
     max_objects: int = 0
     image_size: tuple[int, int] | None = None
+    split: Split = Split()

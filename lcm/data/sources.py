@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from lcm.data.scenes import Scenes
-from lcm.data.splits import Part, rows_of, share_of
+from lcm.data.splits import PARTS, Part, Places, Split, share_of
 
 
 class Source(Protocol):
@@ -27,16 +27,17 @@ class Source(Protocol):
 
 
 class SplitSource:
-    """Scenes in the parts that `identity` [S] gives them, of which `take` fetches any rows.
+    """Scenes in the parts that `Split.of(places)` gives them, of which `take` fetches any rows.
 
     Global batch n depends on the seed and n alone. It is the workers' shares, joined in rank order.
     """
 
     def __init__(
-        self, identity: NDArray[np.int64], take: Callable[[NDArray[np.int64]], Scenes], rank: int = 0, workers: int = 1
+        self, places: Places, take: Callable[[NDArray[np.int64]], Scenes], rank: int = 0, workers: int = 1
     ) -> None:
-        self._identity, self._take, self._rank, self._workers = identity, take, rank, workers
-        self._by_identity = np.argsort(identity, kind="stable")  # So the stored order does not matter.
+        self._take, self._rank, self._workers = take, rank, workers
+        self._by_identity = np.argsort(places.identity, kind="stable")  # So the stored order does not matter.
+        self._parts = Split.of(places).parts(places)[self._by_identity]
 
     def batches(self, size: int, seed: int, start: int) -> Iterator[Scenes]:
         rows = self.rows("train")
@@ -61,7 +62,7 @@ class SplitSource:
             yield self._take(rows[first : first + size])
 
     def rows(self, part: Part) -> NDArray[np.int64]:
-        return self._by_identity[rows_of(part, self._identity[self._by_identity])]
+        return self._by_identity[self._parts == PARTS.index(part)]
 
 
 class MemorySource:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lcm.data.splits import Places
 from pipelines.shards.problems import Damage, Problem
 from pipelines.shards.records import Values
 
@@ -43,7 +44,8 @@ class Chunk:
     span: range
     """Its place among the scenes of the shard, bad ones included."""
     keys: list[str]
-    identity: NDArray[np.int64]  # [S]
+    places: Places
+    groups: list[str | None]
     count: NDArray[np.int64]  # [S], −1 where the objects are not listed
     labels: Column  # [N]
     attributes: dict[str, Column]  # [N]

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from lcm.data.splits import identities, rows_of
+from lcm.data.splits import Part, Places, Split, group_identities, identities, rows_of
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.data.chunk import Chunk, Clash, Truth, to_column, to_columns
@@ -25,15 +25,13 @@ from pipelines.shards.reader import Entry, Reader, Role
 from pipelines.shards.records import Record, decode_record, decode_truth, parse_json
 from pipelines.shards.tar import Archive
 
-if TYPE_CHECKING:
-    from lcm.data.splits import Part
-
 _CHUNK_BYTES = 2**24
 _SCENE_BYTES = 2**11  # What a parsed scene takes besides its pixels and its JSON.
 _SMALLEST_SLICE = 2**23
 _MOST_SLICES = 8  # Every slice reads all the headers, and downloads or inflates the whole shard to do so.
 _PEEKED_MEMBERS = 32
 _SLIGHT_BYTES, _SLIGHT_PICTURED_BYTES = 2**27, 2**23
+_SHARD_STRIDE = 2**32  # Between the positions of the first scenes of two shards.
 _UNLISTED = Record(False, [], [], {})
 
 
@@ -46,12 +44,17 @@ class Reading:
     records: bool = True
     truth: bool = False
     part: Part | None = None
+    split: Split = Split()  # noqa: RUF009
 
 
 class Piece(NamedTuple):
-    """Slice `number` of a shard cut into `slices`, or else exactly the given `spans`."""
+    """Slice `number` of a shard cut into `slices`, or else exactly the given `spans`.
+
+    `rank` is the shard's place in the data set.
+    """
 
     shard: Shard
+    rank: int
     number: int = 0
     slices: int = 1
     spans: tuple[range, ...] | None = None
@@ -65,7 +68,7 @@ def cut_into_pieces(shards: Sequence[Shard], tasks: int) -> list[Piece]:
     """A shard that is more than one task's fair share is sliced."""
     share = max(sum(shard.size for shard in shards) / tasks, _SMALLEST_SLICE)
     slices = [min(max(round(shard.size / share), 1), _MOST_SLICES) for shard in shards]
-    return [Piece(shard, at, count) for shard, count in zip(shards, slices, strict=True) for at in range(count)]
+    return [Piece(shards[rank], rank, at, count) for rank, count in enumerate(slices) for at in range(count)]
 
 
 def is_slight(shards: Sequence[Shard], image_size: Size | None) -> bool:
@@ -96,7 +99,7 @@ def read_piece(reading: Reading, piece: Piece) -> Iterator[Chunk | Problem]:
             _check_unchanged(shard, len(reader.entries))
             for span in _spans(reader.entries, piece, reading) if piece.spans is None else piece.spans:
                 with _uncollected():
-                    chunk = _decode(reader, shard.url, span, reading)
+                    chunk = _decode(reader, piece, span, reading)
                 if piece.number == span.start == 0:
                     chunk.ignored += reader.ignored
                 yield chunk
@@ -145,23 +148,31 @@ def _spans(entries: Sequence[Entry], piece: Piece, reading: Reading) -> Iterator
     yield range(first, last)
 
 
-def _decode(reader: Reader, shard: str, span: range, reading: Reading) -> Chunk:
-    settings, size = reading.settings, reading.image_size
-    entries = reader.entries[span.start : span.stop]
+def _decode(reader: Reader, piece: Piece, span: range, reading: Reading) -> Chunk:
+    settings, size, shard = reading.settings, reading.image_size, piece.shard.url
+    entries, first = reader.entries[span.start : span.stop], piece.rank * _SHARD_STRIDE + span.start
+    group_alone = partial(_group_alone, reader, settings)
+    positions = list(range(first, first + len(entries)))
     if reading.part:
-        entries = [entries[at] for at in rows_of(reading.part, identities(entry.key for entry in entries))]
+        names = [entry.key for entry in entries]
+        if reading.split.grouped:
+            places = _places(names, list(map(group_alone, entries)), positions)
+            rows = reading.split.rows(reading.part, places)
+        else:
+            rows = rows_of(reading.part, identities(names))
+        entries, positions = [entries[at] for at in rows], [positions[at] for at in rows]
     images = np.empty((len(entries), *size, 3), np.uint8) if size else None
     as_record = partial(decode_record, limits=settings)
     as_image = partial(decode_image, size=size, max_pixels=settings.max_pixels)
     keys: list[str] = []
-    records, sizes, truths, problems = [], [], [], []
+    records, sizes, truths, problems, kept = [], [], [], [], []
     ignored: Counter[str] = Counter()
-    for entry in entries:
+    for entry, position in zip(entries, positions, strict=True):
         try:
             if _is_stray(reader, entry):
                 ignored["json"] += 1
                 continue
-            record = reader.decode(entry, "record", as_record) if reading.records else None
+            record = reader.decode(entry, "record", as_record) if reading.records else group_alone(entry)
             picture = reader.decode(entry, "image", as_image) if size else None
             if size and not picture:
                 raise Damage("it has no image, and this supervision mode needs one")
@@ -175,14 +186,28 @@ def _decode(reader: Reader, shard: str, span: range, reading: Reading) -> Chunk:
         if picture and images is not None:
             images[len(keys)] = picture.pixels
         keys.append(entry.key)
+        kept.append(position)
         records.append(record or _UNLISTED)
         sizes.append(picture.original if picture else None)
-    chunk = _gather(shard, span, keys, records, reading)
+    chunk = _gather(shard, span, keys, records, _places(keys, records, kept), reading)
     chunk.images = None if images is None else images[: len(keys)]
     chunk.sizes, chunk.problems, chunk.ignored = sizes, problems, ignored
     chunk.truth = truths if reading.truth else None
     chunk.pictured = sum("image" in entry.members for entry in entries)
     return chunk
+
+
+def _group_alone(reader: Reader, settings: DataSettings, entry: Entry) -> Record:
+    """A record with only the scene's group and time. One that cannot be read has neither."""
+    with suppress(Damage):
+        if record := reader.decode(entry, "record", partial(decode_record, limits=settings)):
+            return _UNLISTED._replace(group=record.group, time=record.time)
+    return _UNLISTED
+
+
+def _places(keys: list[str], records: list[Record], positions: list[int]) -> Places:
+    groups, times = group_identities(record.group for record in records), [record.time for record in records]
+    return Places(identities(keys), groups, np.array(times, np.float64), np.array(positions, np.int64))
 
 
 def _is_stray(reader: Reader, entry: Entry) -> bool:
@@ -201,7 +226,7 @@ def _truth(reader: Reader, entry: Entry, reading: Reading) -> Truth:
     )
 
 
-def _gather(shard: str, span: range, keys: list[str], records: list[Record], reading: Reading) -> Chunk:
+def _gather(shard: str, span: range, keys: list[str], records: list[Record], places: Places, reading: Reading) -> Chunk:
     most = reading.settings.max_attributes
     count = np.array([len(record.labels) for record in records], np.int64)
     owners = np.repeat(np.arange(len(keys)), count)
@@ -220,6 +245,7 @@ def _gather(shard: str, span: range, keys: list[str], records: list[Record], rea
     if reading.image_size:
         count[[not record.listed for record in records]] = -1
     labels = to_column("label", [label for record in records for label in record.labels])
-    chunk = Chunk(None, shard, span, keys, identities(keys), count, labels, columns[0], columns[1], [])
+    groups = [record.group for record in records]
+    chunk = Chunk(None, shard, span, keys, places, groups, count, labels, columns[0], columns[1], [])
     chunk.annotated = len(np.unique(owners[valued]))
     return chunk

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import ray
 
-from lcm.data.splits import PARTS, rows_of
+from lcm.data.schema import Schema
+from lcm.data.splits import Part
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.data.chunk import Chunk
@@ -32,6 +33,25 @@ class Stretch(NamedTuple):
     span: range
     counts: tuple[int, ...]
     block: ray.ObjectRef | None
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a source needs to find every scene, and to lay it out on the axes of `schema`."""
+
+    schema: Schema
+    shards: tuple[Shard, ...]
+    counts: dict[Part, int]
+    most_objects: int
+    weight: int
+    """Bytes of all the decoded scenes."""
+    reading: Reading
+    stretches: tuple[Stretch, ...]
+
+    @property
+    def slots(self) -> int:
+        """K, to which batches are padded."""
+        return max(self.schema.max_objects, self.most_objects)
 
 
 @dataclass
@@ -83,7 +103,10 @@ def ingest(
             if reading.image_size and not image_size and result.survey.sizes:
                 reading = replace(reading, image_size=model_size(result.survey.sizes, settings.image_size))
             if reading == result.reading:
+                counted = zip(result.stretches, result.survey.chunk_counts, strict=True)
+                result.stretches = [stretch._replace(counts=counts) for stretch, counts in counted]
                 result.stretches.sort(key=lambda stretch: (stretch.shard, stretch.span.start))
+                result.reading = replace(reading, split=result.survey.split)
                 result.problems.sort(key=str)
                 return result
 
@@ -113,8 +136,7 @@ def _pass(shards: Sequence[Shard], into: Ingested, keep: bool, progress: Progres
         for _, chunk, block in outputs:
             if isinstance(chunk, Chunk):
                 into.survey.add(chunk)
-                counts = tuple(len(rows_of(part, chunk.identity)) for part in PARTS)
-                into.stretches.append(Stretch(numbers[chunk.shard], chunk.span, counts, block if keep else None))
+                into.stretches.append(Stretch(numbers[chunk.shard], chunk.span, (), block if keep else None))
                 into.weight += chunk.weight(into.reading.image_size)
                 if progress:
                     progress(into.survey.scenes, total)

@@ -31,6 +31,7 @@ T = TypeVar("T")
 class Batch:
     shard: str
     keys: list[str]
+    groups: list[str | None]
     scenes: Scenes
     sizes: list[Size | None]
     """Of the stored images."""
@@ -56,7 +57,7 @@ class _Batcher:
 
     def __init__(self, schema: Schema, settings: DataSettings, truth: bool, part: Part | None, size: int) -> None:
         self._schema, self._size = schema, size
-        self._reading = Reading(settings, schema.image_size, schema.supervision != "none", truth, part)
+        self._reading = Reading(settings, schema.image_size, schema.supervision != "none", truth, part, schema.split)
         self.allowance = Allowance(settings.skip_bad)
         self.scenes = self.annotated = 0
 
@@ -71,8 +72,9 @@ class _Batcher:
             for first in range(0, len(chunk), self._size):
                 rows = slice(first, min(first + self._size, len(chunk)))
                 scenes = table.take(np.arange(rows.start, rows.stop))
+                keys, groups = chunk.keys[rows], chunk.groups[rows]
                 truth = chunk.truth and chunk.truth[rows]
-                yield Batch(chunk.shard, chunk.keys[rows], scenes, chunk.sizes[rows], labels[rows], truth)
+                yield Batch(chunk.shard, keys, groups, scenes, chunk.sizes[rows], labels[rows], truth)
 
     def _check_names(self, chunk: Chunk) -> None:
         known = [attribute.name for attribute in self._schema.attributes]
@@ -101,8 +103,7 @@ def map_shards(
     """
     here = is_slight(shards, schema.image_size)
     pieces = cut_into_pieces(shards, 1 if here else cores())
-    numbers = {shard.url: number for number, shard in enumerate(shards)}
-    named = [(f"{numbers[piece.shard.url]:06d}-{piece.number}", piece) for piece in pieces]
+    named = [(f"{piece.rank:06d}-{piece.number}", piece) for piece in pieces]
     work = partial(_apply, function, partial(_Batcher, schema, settings, truth, part, batch_size))
     sizes = [piece.size for piece in pieces]
     allowance = Allowance(settings.skip_bad)
@@ -133,8 +134,8 @@ def read_batches(
 ) -> Iterator[Batch]:
     """The same batches, lazily and in this process."""
     batcher = _Batcher(schema, settings, truth, part, batch_size)
-    for shard in shards:
-        yield from batcher.batches(Piece(shard))
+    for rank, shard in enumerate(shards):
+        yield from batcher.batches(Piece(shard, rank))
 
 
 def _apply(

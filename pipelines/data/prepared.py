@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from lcm.data.schema import Schema
 from lcm.errors import InputError
-from pipelines.data.decoding import Reading
-from pipelines.data.ingest import Stretch, describe, ingest, memory_budget
+from pipelines.data.ingest import Stored, describe, ingest, memory_budget
 from pipelines.data.settings import DataSettings
 from pipelines.data.survey import Requested
 from pipelines.shards.images import Size
@@ -19,32 +18,18 @@ from pipelines.shards.publish import Progress
 
 if TYPE_CHECKING:
     from lcm.data.sources import Source
-    from lcm.data.splits import Part
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Prepared(Stored):
     """The decoded scenes stay in the object store for as long as the process that prepared them keeps this."""
 
-    schema: Schema
-    shards: tuple[Shard, ...]
-    counts: dict[Part, int]
     annotated: int
     skipped: tuple[Problem, ...]
-    most_objects: int
-    weight: int
-    """Bytes of all the decoded scenes."""
-    reading: Reading
-    stretches: tuple[Stretch, ...]
 
     @property
     def resident(self) -> bool:
         return all(stretch.block is not None for stretch in self.stretches)
-
-    @property
-    def slots(self) -> int:
-        """K, to which batches are padded."""
-        return max(self.schema.max_objects, self.most_objects)
 
     def source(self, rank: int = 0, workers: int = 1) -> Source:
         # These import torch, which the tasks that only decode must not pay for.
@@ -57,7 +42,7 @@ class Prepared:
         """The same scenes on the axes of another model."""
         if schema.image_size not in (None, self.reading.image_size):
             raise InputError(f"the model sees images at {schema.image_size}, but the data at {self.reading.image_size}")
-        return replace(self, schema=schema)
+        return replace(self, schema=schema.model_copy(update={"split": self.schema.split}))
 
 
 def prepare(

@@ -1,7 +1,5 @@
 """Batches from data that is too large to keep: Ray Data decodes it again in every epoch."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import count, groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +16,9 @@ from lcm.data.scenes import Scenes
 from lcm.data.splits import PARTS, Part, share_of
 from lcm.errors import InputError
 from pipelines.data.decoding import Piece, read_piece, undamaged
+from pipelines.data.ingest import Stored
 from pipelines.data.table import Table
 from pipelines.data.tasks import run_tasks
-
-if TYPE_CHECKING:
-    from pipelines.data.prepared import Prepared
 
 _BYTES_IN_FLIGHT_PER_READER = 2**26
 
@@ -48,7 +44,7 @@ class StreamingSource:
     depends on the seed and the number of workers, and any batch can be reached without reading those before it.
     """
 
-    def __init__(self, data: Prepared, rank: int, workers: int) -> None:
+    def __init__(self, data: Stored, rank: int, workers: int) -> None:
         self._data, self._rank, self._workers = data, rank, workers
         scene_bytes = data.weight / max(sum(data.counts.values()), 1)
         self._window_scenes = data.reading.settings.shuffle_mb * 2**20 / scene_bytes
@@ -118,7 +114,7 @@ class StreamingSource:
     def _read(self, part: Part, windows: Sequence[list[_Claim]]) -> Iterator[_Window]:
         data, readers = self._data, self._data.reading.settings.readers
         by_shard = groupby((claim for window in windows for claim in window), key=lambda claim: claim.shard)
-        pieces = [Piece(data.shards[shard], spans=tuple(claim.span for claim in group)) for shard, group in by_shard]
+        pieces = [Piece(data.shards[at], at, spans=tuple(claim.span for claim in claims)) for at, claims in by_shard]
         work = partial(read_piece, replace(data.reading, part=part))
         limit = readers * _BYTES_IN_FLIGHT_PER_READER
         with closing(run_tasks(work, pieces, most_tasks=readers, most_bytes=limit)) as outputs:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Literal
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lcm.data.schema import Attribute, Schema, Supervision
-from lcm.data.splits import PARTS, rows_of
+from lcm.data.splits import PARTS, Part, Places, Split
 from lcm.errors import InputError
 from pipelines.data.chunk import Chunk, Column
 from pipelines.shards.images import Size
 from pipelines.shards.limits import Limits
-
-if TYPE_CHECKING:
-    from lcm.data.splits import Part
 
 Requested = Supervision | Literal["auto"]
 
@@ -57,20 +56,33 @@ class Names:
 class Survey:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self.counts: dict[Part, int] = dict.fromkeys(PARTS, 0)
-        self.objects = self.most_objects = self.pictured = self.annotated = self.occupied = 0
+        self._ungrouped: list[NDArray[np.int64]] = []  # Of each chunk: the counts by part,
+        self._grouped: list[Places] = []  # and the scenes whose part depends on the other chunks.
+        self.scenes = self.objects = self.most_objects = self.pictured = self.annotated = self.occupied = 0
         self.labels: Counter[str] = Counter()
         self.sizes: Counter[Size] = Counter()
         self.ignored: Counter[str] = Counter()
         self.of_objects, self.of_scenes = Names(limits), Names(limits)
 
+    @cached_property
+    def split(self) -> Split:
+        """Once every chunk is added."""
+        return Split.of(Places.concatenate(self._grouped), sum(self._ungrouped))
+
+    @cached_property
+    def chunk_counts(self) -> list[tuple[int, ...]]:
+        """For each chunk in the order of adding, its scenes in each of `PARTS`."""
+        pairs = zip(self._ungrouped, self._grouped, strict=True)
+        return [tuple((counts + self.split.counts(places)).tolist()) for counts, places in pairs]
+
     @property
-    def scenes(self) -> int:
-        return sum(self.counts.values())
+    def counts(self) -> dict[Part, int]:
+        return {part: sum(counts[at] for counts in self.chunk_counts) for at, part in enumerate(PARTS)}
 
     def add(self, chunk: Chunk) -> None:
-        for part in PARTS:
-            self.counts[part] += len(rows_of(part, chunk.identity))
+        self._ungrouped.append(Split().counts(chunk.places.take(chunk.places.group < 0)))
+        self._grouped.append(chunk.places.take(chunk.places.group >= 0))
+        self.scenes += len(chunk)
         self.objects += len(chunk.labels.values)
         self.most_objects = int(chunk.count.max(initial=self.most_objects))
         self.occupied += int(np.count_nonzero(chunk.count > 0))
@@ -97,6 +109,7 @@ class Survey:
             labels=tuple(sorted(self.labels)) if listed else (),
             max_objects=self.most_objects if listed else 0,
             image_size=None if mode == "attributes" else image_size,
+            split=self.split,
         )
 
     def _offered(self) -> Supervision:

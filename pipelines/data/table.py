@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Attribute, Schema
+from lcm.data.splits import Places
 from lcm.errors import InputError
 from pipelines.data.chunk import Chunk, Column
 
@@ -25,7 +26,7 @@ class Table:
         self._images = [chunk.images for chunk in chunks if chunk.images is not None]
         lengths = np.array([len(chunk) for chunk in chunks], np.int64)
         self._chunk_starts = np.cumsum(lengths) - lengths
-        self.identity = np.concatenate([np.empty(0, np.int64), *(chunk.identity for chunk in chunks)])
+        self.places = Places.concatenate(chunk.places for chunk in chunks)
         count = np.concatenate([np.empty(0, np.int64), *(chunk.count for chunk in chunks)])
         self._count = count if listed else np.full_like(count, -1)
         self._starts = np.cumsum(count.clip(0)) - count.clip(0)
@@ -46,7 +47,7 @@ class Table:
         count = self._count[rows]
         objects = np.where(self._slots < count[:, None], self._starts[rows, None] + self._slots, -1)
         return Scenes(
-            identity=torch.from_numpy(self.identity[rows]),
+            **{name: torch.from_numpy(column[rows]) for name, column in self.places._asdict().items()},
             count=torch.from_numpy(count),
             labels=torch.from_numpy(self._labels.take(objects)),
             values=torch.from_numpy(self._values.take(objects, axis=0)),

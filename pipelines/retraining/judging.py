@@ -10,10 +10,10 @@ from lcm.data.scenes import Scenes
 from lcm.data.sources import Source
 from lcm.inference import batch_size, squared_errors
 from lcm.model import Model
+from pipelines.retrain_settings import RetrainSettings
 from pipelines.retraining.changes import find_changes
 from pipelines.retraining.contest import contest
 from pipelines.retraining.decision import Decision
-from pipelines.retraining.settings import RetrainSettings
 from pipelines.retraining.views import names, shared_attributes, views
 
 FEWEST_SCENES = 5

@@ -21,7 +21,7 @@ from pipelines.retraining.lease import Lease, Locked, hold
 from pipelines.retraining.registry import Entry, Registry, State
 from pipelines.settings import Settings, override
 from pipelines.shards.listing import Settled, Shard, fingerprint, list_shards, settled_shards
-from pipelines.training.run import train
+from pipelines.train import train
 from pipelines.training.status import Status, Watch, unwatched
 
 

@@ -1,6 +1,7 @@
 """From what the user typed to a fixed list of shards."""
 
 import hashlib
+import re
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -36,7 +37,7 @@ class Settled(NamedTuple):
 
 
 def list_shards(pattern: str) -> tuple[Shard, ...]:
-    """The sorted shards of a folder and its subfolders, one file, a glob or a brace pattern."""
+    """The shards of a folder and its subfolders, one file, a glob or a brace pattern, in natural order: 2 before 10."""
     shards, unfinished = _list(pattern)
     if unfinished:
         raise InputError(f"{min(unfinished)}: writing these shards has not finished; repeat the command that began it")
@@ -89,7 +90,7 @@ def true_graph(shards: Sequence[Shard]) -> Graph | None:
 
 def _list(pattern: str) -> tuple[tuple[Shard, ...], set[str]]:
     """The shards, and the folders that are unfinished."""
-    files = find_files(pattern, _is_shard)
+    files = sorted(find_files(pattern, _is_shard), key=_natural)
     with ThreadPoolExecutor(_THREADS) as pool:
         folders = sorted({storage.parent(file.url) for file in files})
         marked = list(pool.map(lambda folder: storage.exists(storage.join(folder, UNFINISHED)), folders))
@@ -102,6 +103,10 @@ def _list(pattern: str) -> tuple[tuple[Shard, ...], set[str]]:
             scenes = promised.scenes if promised and promised.size == file.size else None
             shards.append(Shard(url=file.url, size=file.size, stamp=file.stamp, scenes=scenes))
     return tuple(shards), {folder for folder, mark in zip(folders, marked, strict=True) if mark}
+
+
+def _natural(file: storage.File) -> list[str | int]:
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"(\d+)", file.url))]
 
 
 def _is_shard(name: str) -> bool:

@@ -3,6 +3,8 @@
 import json
 import math
 import reprlib
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import orjson
@@ -22,6 +24,8 @@ class Record(NamedTuple):
     labels: list[str | None]
     attributes: list[Values]
     scene: Values
+    group: str | None = None
+    time: float = math.nan
 
 
 def parse_json(data: bytes) -> Any:
@@ -77,12 +81,12 @@ def flatten(values: Any, most: int) -> Values:
     return flat
 
 
-def word(value: Any) -> str | None:
+def word(value: Any, what: str = "a label") -> str | None:
     """A label as text, so that 3, 3.0 and "3" are one label."""
     if value is None or type(value) is str:
         return value or None
     if isinstance(value, list | dict):
-        raise Damage(f"a label must be a word or a number, but here is {reprlib.repr(value)}")
+        raise Damage(f"{what} must be a word or a number, but here is {reprlib.repr(value)}")
     return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -92,14 +96,27 @@ def _record(content: Any, limits: Limits) -> Record:
     objects, most = content.get("objects"), limits.max_attributes
     scene = content.get("scene")
     scene = {} if isinstance(scene, str | int) else flatten(scene, most)  # Other tools put the scene's name there.
+    group, time = word(content.get("group"), "`group`"), _time(content.get("time"))
     if objects is None:
-        return Record(False, [], [], scene)
+        return Record(False, [], [], scene, group, time)
     if type(objects) is not list or not {dict}.issuperset(map(type, objects)):
         raise Damage(f'`objects` must be a list of {{"label": ..., "attributes": ...}}, but is {reprlib.repr(objects)}')
     if len(objects) > limits.max_objects:
         raise Damage(f"{len(objects):,} objects are over the limit data.max_objects = {limits.max_objects}")
     labels = [word(item.get("label")) for item in objects]
-    return Record(True, labels, [flatten(item.get("attributes"), most) for item in objects], scene)
+    return Record(True, labels, [flatten(item.get("attributes"), most) for item in objects], scene, group, time)
+
+
+def _time(value: Any) -> float:
+    """A number, also in quotes, or an ISO 8601 time as seconds since 1970."""
+    if value is None or value == "":
+        return math.nan
+    with suppress(TypeError, ValueError):
+        return _number(value)
+    with suppress(TypeError, ValueError):
+        moment = datetime.fromisoformat(value)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    raise Damage(f"`time` must be a number or an ISO 8601 time, but is {reprlib.repr(value)}")
 
 
 def _is_relation(item: Any, count: int) -> bool:

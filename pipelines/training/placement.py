@@ -10,7 +10,7 @@ import yaml
 
 from lcm.errors import InputError
 from pipelines.resources import cores, embedded
-from pipelines.training.settings import RunSettings
+from pipelines.run_settings import RunSettings
 
 LAUNCHER_CONFIG = "~/ray_bootstrap_config.yaml"
 """Where `ray up` leaves the cluster's description on its head."""

@@ -11,8 +11,8 @@ from packaging.requirements import Requirement
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from cluster.arguments import parse
+from pipelines.run_settings import RunSettings
 from pipelines.training.placement import Node, Plan, launchable, plan_cluster
-from pipelines.training.settings import RunSettings
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "cluster/deploy"

@@ -19,7 +19,9 @@ def test_it_counts_everything_and_lists_every_problem(handmade, tmp_path):
         ("c.tar", None),
     ]
     assert not checked.ok
-    assert all(words in checked.text() for words in ("tone (2 words)", "too small to train on", "the file is empty"))
+    assert all(
+        words in checked.text() for words in ("tone (2 categories)", "too small to train on", "the file is empty")
+    )
     assert "\x1b" not in checked.text()
     assert check(f"{tmp_path}/[ab].tar", DataSettings(skip_bad=2)).ok
 

@@ -12,7 +12,7 @@ from lcm.data.splits import PARTS, identities, rows_of
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.data import decoding, resident
-from pipelines.data.mapping import map_shards
+from pipelines.data.mapping import map_shards, read_batches
 from pipelines.data.prepared import prepare
 from pipelines.data.settings import DataSettings
 from pipelines.data.tasks import fetch, run_tasks
@@ -51,10 +51,10 @@ def in_part(part):
 
 
 def test_the_schema_is_sorted_and_follows_the_data(kept, streamed):
-    assert kept.schema.model_dump() == {
+    assert kept.schema.model_dump(exclude={"split"}) == {
         "supervision": "anchored",
-        "attributes": ({"name": "tone", "words": ("blue", "red")}, {"name": "x", "words": ()}),
-        "scene_attributes": ({"name": "light", "words": ()},),
+        "attributes": ({"name": "tone", "categories": ("blue", "red")}, {"name": "x", "categories": ()}),
+        "scene_attributes": ({"name": "light", "categories": ()},),
         "labels": ("ball", "cube"),
         "max_objects": 3,
         "image_size": (12, 16),
@@ -78,6 +78,28 @@ def test_the_workers_scan_each_scene_of_a_part_once(request, handmade, kind, par
     assert sorted(numbers(batches)) == in_part(part)
     assert max(map(len, batches)) <= 16
     np.testing.assert_array_equal(Scenes.concatenate(batches).images, [handmade.pixels(n) for n in numbers(batches)])
+
+
+def test_groups_times_and_the_stored_order_reach_training_and_inference(handmade, tmp_path):
+    for shard, first in (("2", 0), ("10", 60)):
+        extra = [(n, {"group": n // 10, "time": str(n % 10)} if n >= 10 else {}) for n in range(first, first + 60)]
+        handmade.tar(tmp_path / f"{shard}.tar", [(f"s{n}.json", handmade.record(n) | more) for n, more in extra])
+    shards = list_shards(str(tmp_path))
+    held, flowing = prepare(shards, SMALL), prepare(shards, DataSettings(memory_gb=0))
+    readers = [
+        lambda part: [batch for rank in range(2) for batch in held.source(rank, 2).scan(part, 16)],
+        lambda part: list(flowing.source().scan(part, 16)),
+        lambda part: [batch.scenes for batch in read_batches(shards, held.schema, SMALL, part=part)],
+    ]
+    for read in readers:
+        parts = [Scenes.concatenate(read(part)) for part in PARTS]
+        assert [len(part) for part in parts] == [held.counts[part] for part in PARTS]
+        assert sum(len(part.group[part.group >= 0].unique()) for part in parts) == 11
+        scenes = Scenes.concatenate(parts)
+        scenes = scenes[scenes.position.argsort()]
+        assert numbers([scenes]) == list(range(120))
+        assert scenes.group.tolist() == [-1] * 10 + identities(str(n // 10) for n in range(10, 120)).tolist()
+        np.testing.assert_array_equal(scenes.time, [np.nan] * 10 + list(range(10)) * 11)
 
 
 def test_a_global_batch_depends_on_the_seed_and_its_number_alone(kept):

@@ -1,8 +1,8 @@
 import pytest
 
 from lcm.errors import InputError
+from pipelines.run_settings import RunSettings
 from pipelines.training.placement import Node, Plan, launchable, plan_cluster, plan_machine
-from pipelines.training.settings import RunSettings
 
 GPU_CLUSTER = [Node(0), Node(8), Node(4, 1, count=2)]
 
