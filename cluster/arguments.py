@@ -143,7 +143,10 @@ def _add_data(command: "_Command") -> None:
     convert.add_argument("source", metavar="SOURCE", help="a file or folder")
     for name, field in Options.model_fields.items():
         text = (field.description or "").replace("%", "%%")
-        convert.add_argument(f"--{name.replace('_', '-')}", help=text[:1].lower() + text[1:].removesuffix("."))
+        action = "append" if name == "missing" else "store"
+        convert.add_argument(
+            f"--{name.replace('_', '-')}", action=action, help=text[:1].lower() + text[1:].removesuffix(".")
+        )
     for sub, default in ((generate, 0.01), (convert, 1.0)):
         text = f"share of scenes with images whose attributes training may see (default: {default:g})"
         sub.add_argument("--annotate", type=_fraction, default=default, metavar="FRACTION", help=text)

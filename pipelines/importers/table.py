@@ -12,29 +12,32 @@ from lcm.errors import InputError
 from pipelines.importers.base import Conversion, read_whole
 from pipelines.importers.delimited import read_text
 from pipelines.importers.options import Options
+from pipelines.importers.workbook import SIGNATURES, read_workbook
 from pipelines.shards.finding import find_files
-from pipelines.shards.problems import Damage
 from pipelines.shards.publish import Sample
 
 _SHARD_SCENES = 10_000
+_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 
 
 def convert(source: str, options: Options) -> Conversion:
-    files = find_files(source, lambda name: name.endswith((".csv", ".tsv", ".parquet")))
+    files = find_files(source, lambda name: name.endswith(_ENDINGS))
     if len(files) != 1:
-        raise InputError(f"{source}: name one CSV, TSV or Parquet file; {len(files)} are here")
+        raise InputError(f"{source}: name one CSV, TSV, Parquet or Excel file; {len(files)} are here")
     data = read_whole(files[0])
     try:
         table = _read(data, options)
-    except (InputError, Damage) as error:
+    except InputError as error:
         raise InputError(f"{files[0].url}: {error}") from None
     parts = (table[first : first + _SHARD_SCENES] for first in range(0, len(table), _SHARD_SCENES))
     return Conversion(files, ((len(part), partial(_samples, part)) for part in parts), len(table), table.left_out)
 
 
 def _read(data: bytes, options: Options) -> ObjectTable:
+    if data.startswith(SIGNATURES):
+        return read_sheet(read_workbook(data, options), options)
     if not data.startswith(b"PAR1"):
-        return read_sheet(read_text(data), options)
+        return read_sheet(read_text(data, options), options)
     try:
         frame = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
     except (pa.ArrowException, OSError) as error:

@@ -1,7 +1,7 @@
 """Cells as numbers or as categories. What could be either, or two different numbers, is refused."""
 
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -12,25 +12,32 @@ from lcm.data.frames.sheet import Column, Sheet, is_text
 from lcm.data.frames.times import read_times
 from lcm.errors import InputError
 
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "\\n")
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "-nan", "\\n")
 _DASHES = ("-", "–", "—")
-_MISSING_NUMBER = pa.array(["none", "None", "NONE", *_DASHES, "--", "?", "."])
+_MISSING_NUMBER = pa.array(["none", "None", "NONE", *_DASHES, "--", "?", ".", "NaT"])
 _GROUPING = {".": ", '’", ",": ". '’"}
 _NUMBER = {
     mark: rf"^[-+]?(([1-9]\d{{0,2}}([{groups}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
     for mark, groups in _GROUPING.items()
 }
+_CURRENCY = r"(?:US|R|[ACS])?\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR"
 _QUANTITY = (
-    r"^(?P<sign>[-+]?)(?P<currency>[$€£¥]?) ?(?P<number>[-+]?[.,]?\d(?:[\d.,'’ ]*\d)?(?:[eE][-+]?\d+)?)"
-    r" ?(?P<unit>(?:[%‰°$€£¥]\pL?|\pL+[23]?(?:/\pL+[23]?)?)?)$"
+    rf"^(?P<sign>[-+]?)(?P<currency>(?:{_CURRENCY})?) ?(?P<number>[-+]?[.,]?\d(?:[\d.,'’ ]*\d)?(?:[eE][-+]?\d+)?)"
+    r" ?(?P<unit>(?:[%‰°\p{Sc}]\pL?|\pL+[23]?(?:/\pL+[23]?)?)?)$"
 )
-_USUAL_UNITS = "[kmμ]?g|[kcmμn]?m|[mμn]?s|min|h|m?l|lbs?|oz|ft|in|px|[km]?(?:v|w|hz|pa)|[kmg]b|k"
+_ORDINALS = ("st", "nd", "rd", "th")
+_USUAL_UNITS = (
+    "([kcdmμn]?[gml]|[mμn]?s|min|h|lbs?|oz|ft|in|mi|px|[km]?(v|w|wh|hz|pa|n|j|mol)|ma|[kmgt]b|k|deg|rad|bar|psi|mph|kph)"
+    r"[23]?(/\pL+[23]?)?"
+)
 _DECORATED_NUMBER = (
-    r"(?i)^\([\d., ]+\)$|^[\d.,]+-$|^[-+(]?[$€£¥] ?[\d., ]+\)?$|^\d+[.,]\d+ ?\pL+$"
-    rf"|^[-+]?[\d.,]+( ?[%°$€£¥]\pL?| \pL{{1,3}}|{_USUAL_UNITS})$"
+    rf"(?i)^\([\d., ]+\)$|^[\d.,]+-$|^[-+(]?({_CURRENCY}) ?-?[\d., ]+\)?$|^-?\d+[.,]\d+ ?[\pL/]+[23]?$"
+    rf"|^[-+]?[\d.,]+( ?[%°\p{{Sc}}]\pL?| \pL{{1,3}}| ?{_USUAL_UNITS})$"
 )
 """Numbers that cannot be read as they stand, in contrast to categories such as `1st` or `2b`."""
 
+_PEEKED_CELLS = 100
+"""The first cells show of most columns what they are not, and spare a search of the rest."""
 _CASED_LENGTH = 2
 """Codes up to this length, such as the genotypes `Aa` and `AA`, differ by their letter case."""
 
@@ -41,7 +48,9 @@ def tidy(column: Column, missing: Sequence[str]) -> Column:
         with suppress(ValueError):  # −999 also stands for −999.0.
             number = float(marker)
             if is_text(column):
-                column = pc.replace_substring_regex(column, rf"^\s*{number:.15g}([.,]0*)?\s*$", "")
+                digits = f"{number:.15g}".replace(".", "[.,]").replace("+", r"\+")
+                zeros = "([.,]0*)?" if number.is_integer() else "0*"
+                column = pc.replace_substring_regex(column, rf"^\s*{digits}{zeros}\s*$", "")
             elif not pa.types.is_temporal(column.type):
                 column = pc.if_else(pc.equal(column.cast(pa.float64(), safe=False), number), None, column)
     if not is_text(column):
@@ -57,25 +66,38 @@ def as_names(column: Column) -> Column:
         with suppress(pa.ArrowInvalid):
             column = column.cast(pa.int64())
     column = column.cast(pa.string())
-    if pc.all(pc.match_substring_regex(column, r"^-?\d+([.,]0)?$|^-?\d+\.00$")).as_py():
+    if _all_match(column, r"^-?\d\.\d+e\+\d\d$"):  # NumPy's way to write any number.
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.float64()).cast(pa.int64()).cast(pa.string())
+    if _all_match(column, r"^-?\d+([.,]0)?$|^-?\d+\.00$"):
         return pc.replace_substring_regex(column, r"[.,]0+$", "")
     return column
 
 
 def plain_spelling(category: str) -> str:
-    """What the spellings of one category have in common: they differ only in letter case or a final stop."""
+    """What the spellings of one category have in common: they differ in letter case, a final stop or leading zeros."""
+    if category.isascii() and category.isdigit():
+        return category.lstrip("0") or "0"
     plain = unicodedata.normalize("NFKC", category).casefold().removesuffix(".")
     return plain if len(plain) > _CASED_LENGTH else unicodedata.normalize("NFC", category)
 
 
 def as_categories(column: Column) -> Column:
-    """Text with each category in its commonest spelling."""
+    """Text with each category in its commonest spelling. Truth values are `true` and `false`, as in JSON."""
+    if _all_match(column, "(?i)^(true|false)$"):
+        return pc.utf8_lower(column)
     counted = [(entry["values"], entry["counts"]) for entry in pc.value_counts(column.drop_null()).to_pylist()]
     counted.sort(key=lambda entry: (-entry[1], not entry[0].islower(), len(entry[0]), entry[0]))
     commonest: dict[str, str] = {}
     spellings = [commonest.setdefault(plain_spelling(text), unicodedata.normalize("NFC", text)) for text, _ in counted]
     places = pc.index_in(column, pa.array([text for text, _ in counted], pa.string()))
     return pa.array(spellings, pa.string()).take(places)
+
+
+def category_places(found: Iterable[str], categories: Sequence[str]) -> list[int | None]:
+    """The index in `categories` of each of `found`, in whatever spelling."""
+    places = {spell(category): at for spell in (plain_spelling, str) for at, category in enumerate(categories)}
+    return [places.get(text, places.get(plain_spelling(text))) for text in found]
 
 
 def read_values(
@@ -88,6 +110,9 @@ def read_values(
     """
     values, units, texts, marks = dict(columns), {}, {}, {}
     for name, column in columns.items():
+        if (numbers := _plain_numbers(column, options.decimal)) is not None:
+            values[name], marks[name] = numbers, "."
+            continue
         text, unit = _without_unit(_number_text(column)) if is_text(column) else (column, "")
         if not unit and (times := read_times(sheet, name, text, options.dates)):
             values[name], units[name] = times
@@ -97,7 +122,7 @@ def read_values(
         elif found := _possible_marks(sheet, name, text, options.decimal, name in numeric):
             texts[name], marks[name] = text, found
             units |= {name: unit} if unit else {}
-    _refuse_row_of_units(sheet, texts)
+    _refuse_row_of_units(sheet, [texts.get(name, values[name]) for name in marks])
     certain = {found for found in marks.values() if len(found) == 1}
     for name, text in texts.items():
         mark = marks[name] if len(marks[name]) == 1 or len(certain) != 1 else min(certain)
@@ -110,10 +135,24 @@ def read_values(
     return values, units
 
 
-def _refuse_row_of_units(sheet: Sheet, numbers: dict[str, Column]) -> None:
+def _plain_numbers(column: Column, decimal: str | None) -> Column | None:
+    """The quick way, for text that can only be finite numbers with a decimal point."""
+    if is_text(column) and decimal != "," and not _all_match(column, _NUMBER[","]):
+        with suppress(pa.ArrowInvalid):
+            column[:_PEEKED_CELLS].cast(pa.float64())
+            if pc.all(pc.is_finite(numbers := column.cast(pa.float64()))).as_py():
+                return numbers
+    return None
+
+
+def _all_match(text: Column, pattern: str) -> bool:
+    return not any(pc.match_substring_regex(cells, pattern).false_count for cells in (text[:_PEEKED_CELLS], text))
+
+
+def _refuse_row_of_units(sheet: Sheet, numbers: list[Column]) -> None:
     """Units such as `kg` are refused as text among numbers. A row of dashes in their place must be, too."""
     dashes = any(str(column[0].as_py()).strip() in _DASHES for column in sheet.columns.values() if is_text(column))
-    if dashes and len(numbers) > 1 and not any(text[0].is_valid for text in numbers.values()):
+    if dashes and len(numbers) > 1 and not any(column[0].is_valid for column in numbers):
         raise InputError(f"{sheet.place(0)} holds no number, so it looks like a row of units; delete it")
 
 
@@ -126,11 +165,11 @@ def _number_text(text: Column) -> Column:
 
 def _without_unit(text: Column) -> tuple[Column, str]:
     """The bare numbers and their unit, if every cell has the same one."""
-    for cells in (text.drop_null()[:1], text):  # The first cell settles most columns.
+    for cells in (text.drop_null()[:_PEEKED_CELLS], text):
         parts = pc.extract_regex(cells, _QUANTITY)
         sign, currency, number, unit = parts.flatten()
         units = pc.unique(pc.binary_join_element_wise(currency, unit, "").drop_null()).to_pylist()
-        if parts.null_count > cells.null_count or len(units) != 1 or not units[0]:
+        if parts.null_count > cells.null_count or len(units) != 1 or units[0] in ("", *_ORDINALS):
             return text, ""
     return pc.binary_join_element_wise(sign, number, ""), units[0]
 
@@ -146,7 +185,11 @@ def _possible_marks(sheet: Sheet, name: str, text: Column, decimal: str | None, 
             return ""
         if 2 * decorated.true_count > present:
             ending = pc.replace_substring_regex(text, r"[-+\d., ]", "")
-            sheet.refuse(name, pc.not_equal(ending, ending.drop_null()[:1][0]), "has another unit than the cells above")
+            sheet.refuse(
+                name,
+                pc.and_(pc.not_equal(ending, ending.drop_null()[0]), pc.or_(decorated, fits[best])),
+                "has another unit than the cells above; convert them to one",
+            )
         why = f"is not a plain number with the decimal mark {best!r}, as the column needs"
-        sheet.refuse(name, pc.invert(fits[best]), f"{why}; if it stands for no value, give it to --missing")
+        sheet.refuse(name, pc.invert(fits[best]), f"{why}; see --missing, --categories and --drop")
     return decimal or "".join(mark for mark in fits if fits[mark].true_count == present)

@@ -36,10 +36,12 @@ class TableOptions(Section):
     """Columns to leave out, as A,B."""
     keep: Names = ()
     """Columns that are attributes although they look like ids, groups or remarks, as A,B."""
+    categories: Names = ()
+    """Columns that hold categories although their cells look like numbers or times, as A,B."""
     columns: Names = ()
     """The names of all columns, as A,B,C, for a file without a header."""
     missing: Annotated[tuple[str, ...], BeforeValidator(_texts)] = ()
-    """A text or number that stands for a missing value, besides the usual ones."""
+    """A text or number that stands for a missing value, besides the usual ones. May be repeated."""
     decimal: Literal[".", ","] | None = None
     """A table's decimal mark, if it is ambiguous."""
     dates: Literal["dmy", "mdy"] | None = None

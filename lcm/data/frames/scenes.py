@@ -8,16 +8,13 @@ import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 
-from lcm.data.frames.cells import plain_spelling
-from lcm.data.frames.sheet import Column, is_text
+from lcm.data.frames.cells import category_places
+from lcm.data.frames.sheet import MAX_CATEGORIES, Column, is_text
 from lcm.data.frames.table import ObjectTable
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Attribute, Schema
 from lcm.data.splits import identities
 from lcm.errors import InputError
-
-_MAX_CATEGORIES = 4096
-"""The default of `data.max_words`, so that a frame is refused where its shards would be."""
 
 
 def to_scenes(table: ObjectTable, schema: Schema | None = None) -> tuple[Scenes, Schema]:
@@ -59,16 +56,15 @@ def _attributes(columns: dict[str, Column]) -> tuple[Attribute, ...]:
 
 def _categories(name: str, column: Column) -> tuple[str, ...]:
     categories = pc.unique(column.drop_null())
-    if len(categories) > _MAX_CATEGORIES:
-        raise InputError(f"{name!r} has {len(categories):,} categories; the limit is {_MAX_CATEGORIES:,}")
+    if len(categories) > MAX_CATEGORIES:
+        raise InputError(f"{name!r} has {len(categories):,} categories; the limit is {MAX_CATEGORIES:,}")
     return tuple(sorted(categories.to_pylist()))
 
 
 def _codes(column: Column, categories: Sequence[str]) -> NDArray[np.float64]:
     """[N] Each cell's index in `categories`, in whatever spelling, or NaN."""
-    places = {spell(category): at for spell in (plain_spelling, str) for at, category in enumerate(categories)}
     coded = column.dictionary_encode()
-    found = [places.get(text, places.get(plain_spelling(text))) for text in coded.dictionary.to_pylist()]
+    found = category_places(coded.dictionary.to_pylist(), categories)
     return pa.array(found, pa.float64()).take(coded.indices).to_numpy(zero_copy_only=False)
 
 

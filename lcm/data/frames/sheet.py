@@ -1,32 +1,40 @@
-"""Columns as a file or a data frame holds them, brought to two types: numbers (float64 or integers) and text."""
+"""Columns as a file or a data frame holds them, brought to three kinds: numbers, times and text."""
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import narwhals
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from lcm.errors import InputError
 
 Column: TypeAlias = pa.Array
 
-MAX_ATTRIBUTES = 256
-"""The default of `data.max_attributes`, so that a table which imports also trains."""
+MAX_OBJECTS, MAX_ATTRIBUTES, MAX_CATEGORIES = 255, 256, 4096
+"""The defaults of `data.max_objects`, `data.max_attributes` and `data.max_words`."""
 
 
 class Sheet(NamedTuple):
-    """Columns of equal length, by name. `lines` [N] are the rows' line numbers, if they come from a text file."""
+    """Columns [N] by name. `lines` [N] are the numbers by which the user knows the rows, as a `line` or a `row`."""
 
     columns: dict[str, Column]
-    lines: Sequence[int] | None = None
+    lines: NDArray[np.int64]
+    line_word: str = "row"
     separator: str = ""
+    left_out: Mapping[str, int] = {}
+
+    @property
+    def height(self) -> int:
+        return len(self.lines)
 
     def place(self, row: int) -> str:
-        return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        return f"{self.line_word} {self.lines[row]}"
 
     def refuse(self, name: str, wrong: Any, why: str) -> None:
         """Raise at the first row where `wrong` [N] is true, with its place and its cell of the column `name`."""
@@ -45,6 +53,13 @@ def by_name(columns: Iterable[tuple[str, Column]]) -> dict[str, Column]:
 def frame_columns(frame: Any) -> list[tuple[str, Column]]:
     """The columns of a pandas, Polars or Arrow frame. The named levels of pandas' index are columns too."""
     if narwhals.dependencies.is_pandas_dataframe(frame):
+        if (
+            frame.index.name is None
+            and frame.index.dtype.kind in "fO"
+            and frame.size
+            and frame.iloc[:, -1].isna().all()
+        ):
+            raise InputError("the last column is empty and the first is the index; read the file with index_col=False")
         levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
         columns = [*((name, frame.index.get_level_values(name)) for name in levels), *frame.items()]
         return [(_joined(name), _from_pandas(column)) for name, column in columns]
@@ -61,6 +76,10 @@ def flattened(name: str, column: Column) -> Iterator[tuple[str, Column]]:
     kind = column.type
     if pa.types.is_dictionary(kind):
         yield from flattened(name, next(flattened(name, column.dictionary))[1].take(column.indices))
+    elif kind == pa.uuid():
+        yield name, pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
+    elif isinstance(kind, pa.BaseExtensionType):
+        yield from flattened(name, column.storage)
     elif pa.types.is_struct(kind):
         for field, part in zip(kind, column.flatten(), strict=True):
             yield from flattened(f"{name}_{field.name}", part)
@@ -74,9 +93,10 @@ def flattened(name: str, column: Column) -> Iterator[tuple[str, Column]]:
     elif pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         numbers = column.cast(pa.float64())
         yield name, pc.if_else(pc.is_nan(numbers), None, numbers)
-    elif kind in (pa.bool_(), pa.null(), pa.large_string(), pa.string_view()):
-        yield name, column.cast(pa.string())
     else:
+        if not is_readable(column):
+            with suppress(pa.ArrowException):  # Truth values, other layouts of text, and bytes that are text.
+                column = column.cast(pa.string())
         yield name, column
 
 

@@ -1,21 +1,32 @@
 """A table with one row per object, cut into scenes. Without a scene or time column, each row is a scene."""
 
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lcm.data.frames import identifiers
+from lcm.data.frames import identifiers, layout
 from lcm.data.frames.cells import as_categories, as_names, read_values, tidy
-from lcm.data.frames.identifiers import Owners, codes_of, is_constant_within, pair_codes, plain_name
-from lcm.data.frames.keys import make_key
+from lcm.data.frames.codes import Codes, codes_of, first_rows, joint_codes
 from lcm.data.frames.options import TableOptions
-from lcm.data.frames.sheet import MAX_ATTRIBUTES, Column, Sheet, by_name, flattened, frame_columns, is_readable, is_text
+from lcm.data.frames.partition import Partition, partition
+from lcm.data.frames.sharing import is_shared, majority
+from lcm.data.frames.sheet import (
+    MAX_ATTRIBUTES,
+    MAX_CATEGORIES,
+    Column,
+    Sheet,
+    by_name,
+    flattened,
+    frame_columns,
+    is_readable,
+    is_text,
+)
 from lcm.data.schema import Attribute, Schema
 from lcm.errors import InputError
 
@@ -23,13 +34,6 @@ _USUAL_NAMES = {
     "scene": ("scene", "sceneid", "scenename", "sceneindex", "sceneno", "scenenumber", "imageid", "image"),
     "label": ("label", "class"),
 }
-_ROW_NUMBERS = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
-_MAX_OBJECTS = 255
-"""The default of `data.max_objects`, so that a table which imports also trains."""
-_CONVINCING_ROWS = 30
-"""A column that never differs within a scene belongs to the scene if chance would have made this many rows differ."""
-_SHARED_AGREEMENT = 0.85
-"""So does one whose rows agree this much more often than by chance: with 5% of cells spoilt, 90% of pairs agree."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +49,12 @@ class ObjectTable:
     labels: Column | None  # [N]
     attributes: dict[str, Column]  # [N]
     scene_attributes: dict[str, Column]  # [S]
+    set_aside: dict[str, Column]  # [N]
+    """Columns that look like ids in this table, but may be attributes to a model that was trained on a longer one."""
     groups: list[str | None] | None  # [S]
     times: NDArray[np.float64] | None  # [S]
     left_out: dict[str, int]
-    """How many cells were left out, by their column and the reason."""
+    """How many cells or rows were left out, by the reason."""
     units: dict[str, str]
     """Of the columns that held times, or numbers with a unit."""
     roles: dict[str, str]
@@ -67,17 +73,12 @@ class ObjectTable:
             starts=self.starts[first : last + 1] - self.starts[first],
             rows=self.rows[objects],
             labels=None if self.labels is None else self.labels.take(objects),
-            attributes={name: column.take(objects) for name, column in self.attributes.items()},
-            scene_attributes={name: each.take(np.arange(first, last)) for name, each in self.scene_attributes.items()},
+            attributes=_take(self.attributes, objects),
+            scene_attributes=_take(self.scene_attributes, np.arange(first, last)),
+            set_aside=_take(self.set_aside, objects),
             groups=None if self.groups is None else self.groups[scenes],
             times=None if self.times is None else self.times[scenes],
         )
-
-
-class _Partition(NamedTuple):
-    keys: list[str]  # [S]
-    owners: Owners  # [N]
-    groups: Column | None  # [N]
 
 
 def read_frame(frame: Any, options: TableOptions, schema: Schema | None = None) -> ObjectTable:
@@ -92,104 +93,182 @@ def read_frame(frame: Any, options: TableOptions, schema: Schema | None = None) 
         if len(options.columns) != len(columns):
             raise InputError(f"--columns gives {len(options.columns)} names for {len(columns)} columns")
         columns = [(name, column) for name, (_, column) in zip(options.columns, columns, strict=True)]
-    return read_sheet(Sheet(by_name(columns)), options, schema)
+    elif not schema and not isinstance(frame, pa.Table):
+        layout.refuse_misread_frame(columns)
+    return read_sheet(Sheet(by_name(columns), np.arange(len(columns[0][1]) if columns else 0) + 1), options, schema)
 
 
 def read_sheet(sheet: Sheet, options: TableOptions, schema: Schema | None = None) -> ObjectTable:
     """With a model's `schema`, that says which columns are attributes, and of what kind; otherwise their cells do."""
-    total = len(next(iter(sheet.columns.values()), ()))
-    if not total:
-        raise InputError("the table has no rows")
-    left_out: dict[str, int] = {}
-    columns = dict(sheet.columns)
-
-    def leave_out(name: str, why: str | None) -> None:
-        if why:
-            column = columns.pop(name)
-            left_out[f"cells of column {name!r}: {why}"] = len(column) - column.null_count or len(column)
-
-    for name in {_choose(wanted, columns, "--drop"): None for wanted in options.drop}:
-        leave_out(name, "named by --drop")
-    sheet = sheet._replace(columns=by_name(part for item in columns.items() for part in flattened(*item)))
-    columns = dict(sheet.columns)
-    for name, column in sheet.columns.items():
-        leave_out(name, "row numbers" if _ROW_NUMBERS.fullmatch(name) else None if is_readable(column) else "raw data")
-    columns = {name: tidy(column, options.missing) for name, column in columns.items()}
-
-    known = _match(columns, schema) if schema else {}
-    kept = {*known, *(_choose(wanted, columns, "--keep") for wanted in options.keep)}
-    roles = _roles(columns, options, kept)
-    times = None
-    units: dict[str, str] = {}
-    if time := roles.get("time"):
-        parsed, units = read_values(sheet, {time: columns[time]}, options, [time])
-        sheet.refuse(time, (times := parsed[time]).is_null(), "is no time, which --time needs in every row")
-    labels = as_categories(as_names(columns[roles["label"]])) if "label" in roles else None
-    others = {name: column for name, column in columns.items() if name not in {*roles.values(), *kept}}
-    scenes, group = _partition(sheet, columns, roles, times, others)
-    if group:
-        leave_out(group, "taken as the scenes' group")
-    columns = {name: column for name, column in columns.items() if name not in roles.values()}
-    for name, column in list(columns.items()):
-        if column.null_count == total:
-            leave_out(name, "empty")
-        elif schema and name not in known:
-            leave_out(name, "unknown to the model")
-        elif name not in kept:
-            leave_out(name, identifiers.named_reason(name, column, scenes.owners, scenes.groups is not None))
-
-    categorical = {
-        name: as_names(column)
-        for name, column in columns.items()
-        if (known[name].categories if name in known else name not in kept and identifiers.is_code(name, column))
-    }
-    unparsed = {name: column for name, column in columns.items() if name not in categorical}
-    columns, found_units = read_values(sheet, unparsed, options, known.keys())
-    columns |= categorical
-    units |= found_units
-
-    order = np.argsort(scenes.owners, kind="stable")
-    starts = np.searchsorted(scenes.owners[order], np.arange(len(scenes.keys) + 1))
-    firsts = order[starts[:-1]]
-    if schema:
-        shared = {name for name in columns if known[name] in schema.scene_attributes}
-    else:
-        shared = {name for name in columns if _is_shared(codes_of(columns[name])[order], scenes.owners[order])}
-        distinct = _distinct_rows([pa.array(scenes.owners)] * (len(scenes.keys) < total) + list(columns.values()))
-        for name in [name for name in columns if name not in {*kept, *units}]:
-            rows = firsts if name in shared else distinct
-            within = [scenes.owners[rows]] + ([] if scenes.groups is None else [codes_of(scenes.groups)[rows]])
-            leave_out(name, identifiers.patterned_reason(name, columns[name].take(rows), within))
-        shared = shared if columns.keys() - shared else set()
-    if not 0 < len(columns) <= MAX_ATTRIBUTES:
-        reasons = "".join(f"; left out {what}" for what in left_out)
-        raise InputError(f"a table needs between 1 and {MAX_ATTRIBUTES} columns of attributes{reasons:.400}")
-
-    attributes, scene_attributes = {}, {}
-    for name, column in columns.items():
-        column = as_categories(column) if is_text(column) else column
-        meant = known[name].name if name in known else name
-        if name not in shared:
-            attributes[meant] = column.take(order)
-            continue
-        scene_attributes[meant], differing = _majority(column, scenes.owners, len(scenes.keys))
-        if schema and 2 * differing.sum() > total:
-            sheet.refuse(name, differing, "differs within its scene, but the model knows it as a scene attribute")
-        if differing.any():
-            left_out[f"cells of column {name!r}: they differ from the rest of their scene"] = int(differing.sum())
+    reader = _Reader(sheet, options, schema)
+    labels = reader.labels()
+    times = reader.times()
+    cut = reader.partition(times)
+    reader.parse()
+    order = np.argsort(cut.scenes, kind="stable")
+    firsts = first_rows(cut.scenes)
+    attributes, scene_attributes = reader.attributes(cut, order)
     return ObjectTable(
-        scenes.keys,
-        starts,
-        order,
+        cut.keys,
+        np.concatenate([[0], np.cumsum(np.bincount(cut.scenes))]),
+        reader.rows[order],
         None if labels is None else labels.take(order),
-        dict(sorted(attributes.items())),
-        dict(sorted(scene_attributes.items())),
-        None if scenes.groups is None else scenes.groups.take(firsts).to_pylist(),
+        _take(attributes, order),
+        scene_attributes,
+        _take(reader.set_aside, order),
+        None if cut.groups is None else cut.groups.take(firsts).to_pylist(),
         None if times is None else times.to_numpy()[firsts],
-        left_out,
-        units,
-        roles,
+        reader.left_out,
+        reader.units,
+        reader.roles,
     )
+
+
+class _Reader:
+    """The steps of reading, in order. `_columns` shrinks to the attributes, and messages quote `_sheet`."""
+
+    def __init__(self, sheet: Sheet, options: TableOptions, schema: Schema | None) -> None:
+        self._options, self._schema = options, schema
+        self.left_out = {what: count for what, count in sheet.left_out.items() if count}
+        self.set_aside: dict[str, Column] = {}
+        self.units: dict[str, str] = {}
+        self._sheet, self._columns = self._usable_columns(sheet)
+        self.rows = self._keep_object_rows()
+        self._known = _match(self._columns, schema) if schema else {}
+        self._categorical = _choose(options.categories, self._columns, "--categories")
+        self._kept = {*self._known, *self._categorical, *_choose(options.keep, self._columns, "--keep")}
+        self.roles = _roles(self._columns, options, self._kept)
+
+    def labels(self) -> Column | None:
+        return as_categories(as_names(self._columns[name])) if (name := self.roles.get("label")) else None
+
+    def times(self) -> Column | None:
+        if not (name := self.roles.get("time")):
+            return None
+        times, self.units = read_values(self._sheet, {name: self._columns[name]}, self._options, [name])
+        self._sheet.refuse(name, times[name].is_null(), "is no time, which --time needs in every row")
+        return times[name]
+
+    def partition(self, times: Column | None) -> Partition:
+        self._columns = {name: each for name, each in self._columns.items() if name not in self.roles.values()}
+        free = {name: column for name, column in self._columns.items() if name not in self._kept}
+        cut = partition(self._sheet, self.roles, times, free)
+        if cut.group_column in free and cut.groups is not None:
+            self._columns[str(cut.group_column)] = cut.groups
+            self._set_aside(str(cut.group_column), "taken as the scenes' group")
+        return cut
+
+    def parse(self) -> None:
+        """Turn the columns that may be attributes into numbers or categories."""
+        categorical = {}
+        for name, column in list(self._columns.items()):
+            if column.null_count == len(column):
+                self._leave_out(name, "empty")
+            elif self._schema and name not in self._known:
+                self._leave_out(name, "unknown to the model")
+            elif name not in self._kept and (why := identifiers.named_reason(name, column)):
+                self._leave_out(name, why)
+            elif self._is_categorical(name, column):
+                categorical[name] = as_names(column)
+        unparsed = {name: column for name, column in self._columns.items() if name not in categorical}
+        parsed, units = read_values(self._sheet, unparsed, self._options, self._known)
+        self._columns = parsed | categorical
+        self.units |= units
+
+    def attributes(self, cut: Partition, order: Codes) -> tuple[dict[str, Column], dict[str, Column]]:
+        """Those of objects [N] and those of scenes [S]. `order` [N] sorts the rows by scene."""
+        if self._schema:
+            shared = {name for name in self._columns if self._known[name] in self._schema.scene_attributes}
+        else:
+            shared = {name for name, each in self._columns.items() if is_shared(each.take(order), cut.scenes[order])}
+            self._set_ids_aside(cut, shared)
+            shared = shared if self._columns.keys() - shared else set()
+        if not 0 < len(self._columns) <= MAX_ATTRIBUTES:
+            reasons = "".join(f"; left out {what}" for what in self.left_out)
+            raise InputError(f"a table needs between 1 and {MAX_ATTRIBUTES} columns of attributes{reasons:.400}")
+        of_objects, of_scenes = {}, {}
+        for name, column in self._columns.items():
+            column = as_categories(column) if is_text(column) else column
+            meant = self._known[name].name if self._schema else name
+            if name not in shared:
+                of_objects[meant] = column
+                continue
+            of_scenes[meant], differing = majority(column, cut.scenes)
+            if self._schema and 2 * differing.sum() > len(column):
+                self._sheet.refuse(name, differing, "differs within its scene, but the model knows it as the scene's")
+            self._count(f"cells of column {name!r}: they differ from the rest of their scene", differing.sum())
+        return dict(sorted(of_objects.items())), dict(sorted(of_scenes.items()))
+
+    def _usable_columns(self, sheet: Sheet) -> tuple[Sheet, dict[str, Column]]:
+        if not sheet.height:
+            raise InputError("the table has no rows")
+        self._columns = dict(sheet.columns)
+        for name in _choose(self._options.drop, self._columns, "--drop"):
+            self._leave_out(name, "named by --drop")
+        sheet = sheet._replace(columns=by_name(part for item in self._columns.items() for part in flattened(*item)))
+        self._columns = dict(sheet.columns)
+        for name, column in sheet.columns.items():
+            if not is_readable(column):
+                self._leave_out(name, "neither numbers nor text")
+                continue
+            self._columns[name] = tidy(column, self._options.missing)
+            if layout.ROW_NUMBERS.fullmatch(name):
+                self._leave_out(name, "row numbers")
+        margins = layout.unnamed_columns(sheet, self._columns)
+        if not (columns := {name: column for name, column in self._columns.items() if name not in margins}):
+            raise InputError("the table has no column of numbers or text")
+        return sheet, columns
+
+    def _keep_object_rows(self) -> Codes:
+        others = layout.other_rows(self._columns)
+        for what, found in others.items():
+            self._count(what, found.sum())
+        rows = np.flatnonzero(~np.any(list(others.values()), axis=0))
+        if not len(rows):
+            raise InputError("the table has no rows with a value")
+        if len(rows) < self._sheet.height:
+            self._sheet = self._sheet._replace(columns=_take(self._sheet.columns, rows), lines=self._sheet.lines[rows])
+            self._columns = _take(self._columns, rows)
+        if not self._schema:
+            layout.refuse_totals(self._sheet, self._columns)
+        return rows
+
+    def _is_categorical(self, name: str, column: Column) -> bool:
+        if name in self._known:
+            return bool(self._known[name].categories)
+        return name in self._categorical or (name not in self._kept and identifiers.is_code(name, column))
+
+    def _set_ids_aside(self, cut: Partition, shared: Collection[str]) -> None:
+        """An id is repeated along with its row, so only the first of equal rows is looked at."""
+        columns = dict(self._columns)
+        scenes = [cut.scenes] if len(cut.keys) < len(cut.scenes) else []
+        distinct = first_rows(joint_codes(chain(scenes, map(codes_of, columns.values())))) if columns else cut.scenes
+        groups = None if cut.groups is None else codes_of(cut.groups)
+        for name in [name for name in columns if name not in {*self._kept, *self.units}]:
+            rows = first_rows(cut.scenes) if name in shared else distinct
+            rows = rows[np.asarray(columns[name].is_valid())[rows]]
+            others = (each.take(rows) for other, each in columns.items() if other != name and not is_text(each))
+            within = (cut.scenes[rows], None if groups is None else groups[rows])
+            if len(rows) and (why := identifiers.patterned_reason(name, columns[name].take(rows), *within, others)):
+                self._set_aside(name, f"{why}; --keep overrides")
+
+    def _set_aside(self, name: str, why: str) -> None:
+        """A column with more values than any model has categories owes its look to more than the table's length."""
+        if pc.count_distinct(self._columns[name]).as_py() <= MAX_CATEGORIES:
+            self.set_aside[name] = self._columns[name]
+        self._leave_out(name, why)
+
+    def _leave_out(self, name: str, why: str) -> None:
+        column = self._columns.pop(name)
+        self._count(f"cells of column {name!r}: {why}", len(column) - column.null_count or len(column))
+
+    def _count(self, what: str, count: int) -> None:
+        if count:
+            self.left_out[what] = self.left_out.get(what, 0) + int(count)
+
+
+def _take(columns: Mapping[str, Column], rows: Codes) -> dict[str, Column]:
+    return {name: column.take(rows) for name, column in columns.items()}
 
 
 def _find(wanted: str, names: Collection[str]) -> str | None:
@@ -198,10 +277,10 @@ def _find(wanted: str, names: Collection[str]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _choose(wanted: str, names: Collection[str], flag: str) -> str:
-    if (name := _find(wanted, names)) is None:
-        raise InputError(f"{flag} {wanted!r} is not one of {', '.join(sorted(names)):.300}")
-    return name
+def _choose(wanted: Collection[str], names: Collection[str], flag: str) -> list[str]:
+    if unknown := [each for each in wanted if _find(each, names) is None]:
+        raise InputError(f"{flag} {unknown[0]!r} is not one of {', '.join(sorted(names)):.300}")
+    return [name for name in names if any(_find(each, names) == name for each in wanted)]
 
 
 def _match(names: Collection[str], schema: Schema) -> dict[str, Attribute]:
@@ -213,89 +292,9 @@ def _match(names: Collection[str], schema: Schema) -> dict[str, Attribute]:
 def _roles(names: Collection[str], options: TableOptions, kept: Collection[str]) -> dict[str, str]:
     """The columns of the roles `scene`, `label`, `group` and `time`, where there is one."""
     given = {role: getattr(options, role) for role in ("scene", "label", "group", "time")}
-    roles = {role: _choose(wanted, names, f"--{role}") for role, wanted in given.items() if wanted}
-    free = {plain_name(name): name for name in reversed(list(names)) if name not in {*roles.values(), *kept}}
+    roles = {role: _choose([wanted], names, f"--{role}")[0] for role, wanted in given.items() if wanted}
+    free = {identifiers.plain_name(name): name for name in list(names)[::-1] if name not in {*roles.values(), *kept}}
     for role, usual in _USUAL_NAMES.items():
         if found := [free[name] for name in usual if name in free]:
             roles.setdefault(role, found[0])
     return roles
-
-
-def _partition(
-    sheet: Sheet, columns: dict[str, Column], roles: dict[str, str], times: Column | None, others: dict[str, Column]
-) -> tuple[_Partition, str | None]:
-    """The scenes and their groups, and the one of `others` that was taken as the group, if any.
-
-    A scene's name need only be unique within its group, and a named scene that spans several times is a group.
-    """
-    total = len(next(iter(columns.values())))
-    group = roles.get("group")
-    parts: list[Column] = []
-    if scene := roles.get("scene"):
-        names = tidy(sheet.columns[scene], ()) if not is_text(columns[scene]) else _trimmed(sheet.columns[scene])
-        if (row := pc.index(names.is_null(), True).as_py()) >= 0:
-            raise InputError(f"{sheet.place(row)} names no scene")
-        parts.append(pc.utf8_normalize(as_names(names), "NFC"))
-    if times is not None and not (parts and is_constant_within(times, codes_of(parts[0]))):
-        group = group or scene
-        parts.append(as_names(times))
-    owners = _owners(parts, total)
-    if parts and not group:
-        unsplit = (
-            name for name in others if identifiers.is_recording(name) and identifiers.is_code(name, others[name])
-        )
-        group = next((name for name in unsplit if not is_constant_within(others[name], owners)), None)
-    group = group or identifiers.find_group(others, owners)
-    groups = None if group is None else pc.utf8_normalize(as_names(columns[group]), "NFC")
-    if groups is not None and parts and (not scene or not is_constant_within(groups, owners)):
-        sheet.refuse(str(group), groups.is_null(), "names no group, which is needed to tell the scenes apart")
-        parts.insert(0, groups)
-        owners = _owners(parts, total)
-    if not parts:
-        return _Partition([f"{row:09d}" for row in range(total)], owners, groups), group if group in others else None
-    _, firsts, sizes = np.unique(owners, return_index=True, return_counts=True)
-    names = [part.take(firsts).to_pylist() for part in parts]
-    keys = [make_key("/".join(name)) for name in zip(*names, strict=True)]
-    if sizes.max() > _MAX_OBJECTS:
-        raise InputError(f"the scene {keys[sizes.argmax()]!r} has {sizes.max():,} rows; the limit is {_MAX_OBJECTS}")
-    return _Partition(keys, owners, groups), group if group in others else None
-
-
-def _trimmed(names: Column) -> Column:
-    """Only an empty cell names no scene: `NA` may be a name."""
-    names = pc.utf8_trim_whitespace(names)
-    return pc.if_else(pc.equal(names, ""), None, names)
-
-
-def _owners(parts: Iterable[Column], total: int) -> Owners:
-    """[N] Rows that agree in all `parts` get one number. With no parts, each row has its own."""
-    codes = [codes_of(part) for part in parts] or [np.arange(total)]
-    while len(codes) > 1:
-        codes.append(pair_codes(codes.pop(), codes.pop()))
-    return codes[0]
-
-
-def _distinct_rows(columns: list[Column]) -> NDArray[np.int64]:
-    """The first of each set of equal rows. An id is repeated along with its row."""
-    return np.unique(_owners(columns, 0), return_index=True)[1]
-
-
-def _is_shared(codes: NDArray[np.int64], owners: Owners) -> bool:
-    """Whether a column is a scene attribute: neighbours in a scene agree in it far more often than by chance.
-
-    `codes` [N] are sorted by their scenes, `owners` [N]. The chance that two cells agree is Σ p², over values' shares.
-    """
-    codes, owners = codes[codes >= 0], owners[codes >= 0]
-    agree = (np.diff(codes) == 0)[np.diff(owners) == 0]
-    chance = ((np.bincount(codes) / max(len(codes), 1)) ** 2).sum()
-    return len(agree) * (1 - chance) >= _CONVINCING_ROWS and (agree.all() or agree.mean() - chance >= _SHARED_AGREEMENT)
-
-
-def _majority(column: Column, owners: Owners, scenes: int) -> tuple[Column, NDArray[np.bool_]]:
-    """The value [S] that most cells of each scene hold, or null; and which cells [N] hold another."""
-    codes = codes_of(column)
-    pairs, present = pair_codes(owners, codes), codes >= 0
-    wins = present & (2 * np.bincount(pairs)[pairs] > np.bincount(owners[present], minlength=scenes)[owners])
-    rows = np.full(scenes, -1)
-    rows[owners[wins]] = np.flatnonzero(wins)
-    return column.take(pa.array(rows, mask=rows < 0)), present & ~wins

@@ -22,6 +22,8 @@ _CLOCK = r"(?P<h>\d+):(?P<m>[0-5]\d)(?::(?P<s>[0-6]\d(?:[.,]\d+)?))? ?(?P<half>[
 _ZONE = r"(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_h>\d\d):?(?P<zone_m>\d\d)?)?"
 _INSTANT = rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})(?:(?:t|,? +){_CLOCK} ?{_ZONE})?$"
 _ELAPSED = rf"^(?:(?P<d>-?\d+) days?,? \+?)?(?P<sign>-)?{_CLOCK}$"
+_LAP = r"^(?P<sign>-)?(?P<m>\d+):(?P<s>[0-5]\d[.,]\d+)$"
+_OTHER_INSTANT = rf"(?:{_DATE}|{_MONTH} +\d\d?)(?:t|,? +)\d+:\d\d"
 _SPELLED_UNITS = {
     "d": "d|days?", "h": "h|hrs?|hours?", "m": "m|mins?|minutes?", "s": "s|secs?|seconds?", "ms": "ms",
 }  # fmt: skip
@@ -50,15 +52,17 @@ def read_times(sheet: Sheet, name: str, column: Column, order: str | None) -> tu
         return None
     present = column.drop_null()
     sample = pc.utf8_lower(present.take(np.arange(0, len(present), len(present) // _SAMPLED_CELLS + 1)))
-    for pattern in (_INSTANT, _ELAPSED, _SPELLED):
+    for pattern in (_INSTANT, _ELAPSED, _LAP, _SPELLED):
         if 2 * pc.match_substring_regex(sample, pattern).true_count > len(sample):
             break
     else:
+        if 2 * pc.match_substring_regex(sample, rf"^(\pL{{3}},? )?{_OTHER_INSTANT}[^_/]*$").true_count > len(sample):
+            sheet.refuse(name, column.is_valid(), "is a time in an unknown form; write it as 2024-01-31T12:00+01:00")
         return None
     if pattern == _SPELLED and 2 * pc.match_substring_regex(sample, r"^p?$|^[\d.]+ ?m$").true_count > len(sample):
         return None  # Metres, or millions.
     found = pc.extract_regex(pc.utf8_lower(column), pattern)
-    sheet.refuse(name, pc.and_(column.is_valid(), found.is_null()), "is not a date or a time like the others")
+    sheet.refuse(name, pc.and_(column.is_valid(), found.is_null()), "is not a time like the others; see --categories")
     parts = dict(zip(found.type.names, found.flatten(), strict=True))
 
     def number(part: str) -> NDArray[np.float64]:
@@ -68,6 +72,8 @@ def read_times(sheet: Sheet, name: str, column: Column, order: str | None) -> tu
     def equals(part: str, text: str) -> NDArray[np.bool_]:
         return np.asarray(pc.equal(parts[part], text).fill_null(False)) if part in parts else np.zeros(1, bool)
 
+    if pattern == _ELAPSED and not (short := equals("s", ""))[np.asarray(column.is_valid())].all():
+        sheet.refuse(name, short, "could be hours and minutes, or minutes and seconds; write all as 0:12:30")
     hours = np.where(equals("half", "am") | equals("half", "pm"), number("h") % 12, number("h"))
     seconds = 3600 * (hours + 12 * equals("half", "pm")) + 60 * number("m") + number("s") + number("ms") / 1e3
     sign = np.where(equals("sign", "-"), -1, 1)

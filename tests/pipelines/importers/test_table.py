@@ -113,7 +113,7 @@ def test_parquet_gives_the_same_scenes(read):
 
 
 def test_a_column_that_never_differs_within_a_scene_belongs_to_the_scene(read):
-    rows = [f"{n // 2},{n // 2 / 4},{n / 2},{int(n < 2)},9" for n in range(100)]
+    rows = [f"{n // 2},{n // 2 / 4},{n},{int(n < 2)},9" for n in range(100)]
     scene = read("\n".join(["scene,light,x,rare,constant", *rows]))["3"]
     assert scene["scene"] == {"light": 0.75}
-    assert scene["objects"][1] == {"attributes": {"x": 3.5, "rare": 0, "constant": 9}}
+    assert scene["objects"][1] == {"attributes": {"x": 7, "rare": 0, "constant": 9}}
