@@ -139,7 +139,9 @@ def _add_data(command: "_Command") -> None:
     generate.add_argument("--split", metavar="NAME", help="one of the world's splits (default: its first)")
     generate.add_argument("--no-images", dest="images", action="store_false", help="write attributes only")
     convert = command("import", "convert a data set to shards")
-    convert.add_argument("format", type=str.lower, choices=["clevr", "coco", "tfrecord", "table", "folder"])
+    convert.add_argument(
+        "format", type=str.lower, choices=["clevr", "coco", "voc", "yolo", "tfrecord", "table", "folder"]
+    )
     convert.add_argument("source", metavar="SOURCE", help="a file or folder")
     for name, field in Options.model_fields.items():
         text = (field.description or "").replace("%", "%%")
@@ -148,7 +150,7 @@ def _add_data(command: "_Command") -> None:
             f"--{name.replace('_', '-')}", action=action, help=text[:1].lower() + text[1:].removesuffix(".")
         )
     for sub, default in ((generate, 0.01), (convert, 1.0)):
-        text = f"share of scenes with images whose attributes training may see (default: {default:g})"
+        text = f"share of scenes with images whose attributes, boxes and masks training may see (default: {default:g})"
         sub.add_argument("--annotate", type=_fraction, default=default, metavar="FRACTION", help=text)
         sub.add_argument("--out", required=True, metavar="URL", help="the folder for the shards")
     check = command("check", "read every scene as training would, and list the problems")

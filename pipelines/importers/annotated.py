@@ -11,7 +11,7 @@ import numpy as np
 
 from lcm.errors import InputError
 from pipelines import storage
-from pipelines.importers.base import Conversion, blaming, jobs_of
+from pipelines.importers.base import Conversion, T, blaming, jobs_of
 from pipelines.importers.options import Options
 from pipelines.importers.orientation import drawn_upright
 from pipelines.importers.pictures import READERS, image_keys, load_images, read_header
@@ -30,7 +30,8 @@ def convert_annotated(
     scenes: Sequence[Annotated], read: Sequence[storage.File], left_out: Counter[str], options: Options
 ) -> Conversion:
     """`read` are the annotation files. With several splits, each has shards of its own, named after it."""
-    scenes = _of_split(_once_each(scenes, left_out), options.split, left_out)
+    scenes = _once_each(scenes, left_out)
+    scenes = in_split(scenes, [scene.split for scene in scenes], options.split, left_out)
     with ThreadPoolExecutor(READERS) as pool:
         headers = list(pool.map(read_header, [scene.image for scene in scenes]))
     upright = [options.frame == "upright"] * len(scenes) if options.frame else drawn_upright(scenes, headers)
@@ -62,13 +63,13 @@ def _once_each(scenes: Sequence[Annotated], left_out: Counter[str]) -> list[Anno
     return sorted(first.values(), key=lambda scene: (scene.split, scene.name))
 
 
-def _of_split(scenes: list[Annotated], wanted: str | None, left_out: Counter[str]) -> list[Annotated]:
+def in_split(scenes: list[T], splits: Sequence[str], wanted: str | None, left_out: Counter[str]) -> list[T]:
+    """The scenes that `--split` asks for, given the split of each."""
     if wanted is None:
         return scenes
-    chosen = [scene for scene in scenes if scene.split.casefold() == wanted.casefold()]
+    chosen = [scene for scene, split in zip(scenes, splits, strict=True) if split == wanted.casefold()]
     if not chosen:
-        splits = ", ".join(sorted({scene.split for scene in scenes if scene.split}))
-        raise InputError(f"--split {wanted}: the data set has {splits or 'no splits'}")
+        raise InputError(f"--split {wanted}: the data set has {', '.join(sorted(set(splits) - {''})) or 'no splits'}")
     left_out["images of other splits"] += len(scenes) - len(chosen)
     return chosen
 

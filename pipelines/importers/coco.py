@@ -18,7 +18,8 @@ from pipelines.importers.segments import MaskFile, outline_bounds
 from pipelines.shards.finding import find_files
 from pipelines.shards.problems import Damage
 
-_STRUCTURE = ("id", "image_id", "category_id", "iscrowd", "segmentation", "bbox", "keypoints", "attributes")
+_STRUCTURE = ("id", "image_id", "category_id", "iscrowd", "segmentation", "bbox", "keypoints", "attributes", "is_crowd")
+_CROWD = ("iscrowd", "is_crowd")
 _FALSE = (None, 0, "0", "false", "False")
 
 
@@ -36,22 +37,21 @@ class _Source(NamedTuple):
 
 def convert(source: str, options: Options) -> Conversion:
     left_out: Counter[str] = Counter()
-    sources, masks = _sources(source, left_out)
-    album = Album(
-        source if storage.exists(source) else common_folder(each.file for each in sources), options.images, masks
-    )
+    sources = _sources(source, left_out)
+    root = source if storage.exists(source) else common_folder(each.file for each in sources)
+    album = Album(root, options.images, [*_mask_folders(sources), *filter(None, [options.masks])])
     fields = Fields(options.label)
     scenes = [scene for each in sources for scene in _scenes(each, album, fields, options, left_out)]
     left_out["images that no annotation file lists"] = len(album.others(scene.image for scene in scenes))
     return convert_annotated(scenes, [each.file for each in sources], left_out + fields.left_out(source), options)
 
 
-def is_coco(content: Any) -> bool:
+def _is_coco(content: Any) -> bool:
     return isinstance(content, dict) and content.keys() >= {"images", "annotations", "categories"}
 
 
-def _sources(source: str, left_out: Counter[str]) -> tuple[list[_Source], list[str]]:
-    """The files to import, and the folders of masks. In a split with `instances_…`, files of other tasks give way."""
+def _sources(source: str, left_out: Counter[str]) -> list[_Source]:
+    """The files to import. In a split with `instances_…`, files of other tasks give way."""
     files = find_files(source, lambda name: name.endswith(".json") and not name.startswith("captions"))
     root = common_folder(files)
     sources: list[_Source] = []
@@ -60,16 +60,21 @@ def _sources(source: str, left_out: Counter[str]) -> tuple[list[_Source], list[s
         taken = any(each.split == split and stem(each.file.url).startswith("instances") for each in sources)
         if taken and stem(file.url).startswith(("person_keypoints", "panoptic", "stuff")):
             left_out["annotation files of other tasks (import each by its name)"] += 1
-        elif is_coco(content := read_json(file)):
+        elif _is_coco(content := read_json(file)):
             sources.append(_Source(file, split, content))
     if not sources:
         raise InputError(f"{source}: no COCO annotations; these are JSON with `images`, `annotations` and `categories`")
     annotated = [each for each in sources if each.content["annotations"]] or sources
     left_out["annotation files that list images and no objects"] += len(sources) - len(annotated)
     annotated.sort(key=lambda each: (not each.split, each.split.startswith("trainval")))
-    return annotated, [file.url.rpartition(".")[0] for file in files if "panoptic" in stem(file.url)] + [
-        each.masks for each in annotated if each.masks
-    ]
+    return annotated
+
+
+def _mask_folders(sources: list[_Source]) -> list[str]:
+    """Those beside a panoptic file, also of the splits that are not imported. Their images are no photographs."""
+    folders = {storage.parent(each.file.url) for each in sources if each.masks}
+    files = [storage.join(folder, name) for folder in folders for name in storage.children(folder)]
+    return [url.rpartition(".")[0] for url in files if url.lower().endswith(".json")]
 
 
 def _scenes(
@@ -104,7 +109,7 @@ def _scenes(
                 elif _is_crowd(annotation, all_crowds, options):
                     left_out["crowd regions, which are not single objects (--crowds keep takes them)"] += 1
                 else:
-                    instances.append(_instance(annotation, category, fields, panoptic=bool(masks)))
+                    instances.append(read_annotation(annotation, category, fields, panoptic=bool(masks)))
             size = (int(image.get("height") or 0), int(image.get("width") or 0))
             mask = MaskFile(masks.find(mask_names[id], url), "colours") if masks and id in mask_names else None
             video = {"group": image.get("video_id"), "time": image.get("frame_id")}
@@ -136,17 +141,24 @@ def _is_crowd(annotation: dict[str, Any], all_crowds: bool, options: Options) ->
     if options.crowds:
         return options.crowds == "drop" and _flagged(annotation)
     extra = annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
-    if extra.get("is_crowd", extra.get("iscrowd")) not in _FALSE:
+    if any(extra.get(name) not in _FALSE for name in _CROWD):
         return True
     means_mask = isinstance(annotation.get("segmentation"), dict) and (all_crowds or "occluded" in extra)
     return _flagged(annotation) and not means_mask
 
 
-def _instance(annotation: dict[str, Any], category: dict[str, Any], fields: Fields, panoptic: bool) -> Instance:
+def read_annotation(
+    annotation: dict[str, Any], category: dict[str, Any], fields: Fields, panoptic: bool = False
+) -> Instance:
+    """A keypoint with the visibility 0 is missing. Without a `bbox`, the box is the segmentation's."""
     extra = annotation.get("attributes") or {}
     own = {name: value for name, value in annotation.items() if name not in _STRUCTURE}
-    own |= extra if isinstance(extra, dict) else {"attributes": extra}
-    shape = int(annotation["id"]) if panoptic else read_segmentation(annotation.get("segmentation"))
+    own |= (
+        {name: extra[name] for name in extra if name not in _CROWD}
+        if isinstance(extra, dict)
+        else {"attributes": extra}
+    )
+    shape = int(annotation["id"]) if panoptic else _segmentation(annotation.get("segmentation"))
     x, y, width, height = map(float, annotation.get("bbox") or (0, 0, 0, 0))
     box = (x, y, x + width, y + height) if annotation.get("bbox") and ((width and height) or not shape) else None
     box = box or (outline_bounds(shape) if isinstance(shape, list) else None)
@@ -154,11 +166,10 @@ def _instance(annotation: dict[str, Any], category: dict[str, Any], fields: Fiel
     names = category.get("keypoints") or []
     names = names if len(names) == len(triples) else [f"keypoint_{at}" for at in range(len(triples))]
     keypoints = {name: (x, y) if visible else None for name, (x, y, visible) in zip(names, triples, strict=True)}
-    own = {name: value for name, value in own.items() if name not in ("is_crowd", "iscrowd")}
     return Instance(fields.item(category["name"], own, category), box, shape, keypoints)
 
 
-def read_segmentation(value: Any) -> Any:
+def _segmentation(value: Any) -> Any:
     """Run lengths as they are, and polygons as corners [N, 2]; None if there is neither."""
     if not value or isinstance(value, dict):
         return value or None

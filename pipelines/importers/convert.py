@@ -5,7 +5,7 @@ from typing import Any
 from lcm.data.frames.options import TableOptions
 from lcm.errors import InputError
 from pipelines import storage
-from pipelines.importers import clevr, coco, folder, table, tfrecord
+from pipelines.importers import clevr, coco, folder, table, tfrecord, voc, yolo
 from pipelines.importers.options import Options
 from pipelines.shards.listing import fingerprint
 from pipelines.shards.manifest import EDITION
@@ -17,7 +17,9 @@ _FORMATS = {
     "coco": (coco.convert, (*_REGIONS, "label", "images", "masks", "crowds")),
     "tfrecord": (tfrecord.convert, ("label",)),
     "table": (table.convert, tuple(TableOptions.model_fields)),
-    "folder": (folder.convert, ()),
+    "folder": (folder.convert, (*_REGIONS, "label", "masks", "boxes")),
+    "voc": (voc.convert, (*_REGIONS, "label", "images")),
+    "yolo": (yolo.convert, (*_REGIONS, "images")),
 }
 _EDITION = 2
 """Rises whenever some source gives other shards than it did."""

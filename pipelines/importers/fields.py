@@ -1,10 +1,13 @@
 """Which fields of an annotation are an object's label and attributes, and which are the format's bookkeeping."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from pipelines.importers.base import choose_field, make_object
+from pipelines.shards.problems import Damage
 
 _BOOKKEEPING = frozenset(
     {"area", "difficult", "truncated", "occluded", "ignore", "keyframe", "num_keypoints", "bbox_mode", "isbbox"}
@@ -16,6 +19,22 @@ _COMPANIONS = {
     "isbbox": ("color", "metadata", "width", "height", "creator", "milliseconds"),  # COCO Annotator.
 }
 """Names that could be the user's own, and are bookkeeping beside the field that gives the tool away."""
+
+
+def number(text: str) -> float:
+    """With a decimal point or comma."""
+    with suppress(ValueError):
+        if math.isfinite(value := float(text.replace(",", "."))):
+            return value
+    raise Damage(f"{text!r:.40} is not a number")
+
+
+def typed(text: str) -> float | str | None:
+    """A field that its format holds as text: a number if it is one, and None if it is empty."""
+    with suppress(ValueError):
+        if "_" not in text:
+            return value if math.isfinite(value := float(text)) else None
+    return text.strip() or None
 
 
 class Fields:

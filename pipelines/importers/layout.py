@@ -15,6 +15,8 @@ from pipelines.shards.finding import find_files
 _SPLIT = r"(?:train(?:val|ing)?|val(?:id|idation)?|test(?:ing|-dev)?|dev)\d*"
 _ANNOTATION_FOLDERS = ("scenes", "annotations")
 _IMAGE_FOLDERS = ("images", "jpegimages")
+_FEW_NAMESAKES = 8
+"""More images of one name, as the frames of many clips are, are looked up by their folders before they are compared."""
 _LEVELS_UP = 3
 """From `panoptic/`, `labels/train/` or `yolo/labels/train/` to the folder that holds `images/`."""
 
@@ -71,19 +73,25 @@ class Album:
         if storage.name(folder).lower() in _ANNOTATION_FOLDERS:
             folder = storage.parent(folder)
         self.folder = storage.absolute(given) if given else folder
-        masks = tuple(f"{url}/" for url in skipped)
+        masks = tuple(f"{storage.absolute(url)}/" for url in skipped)
         self.files = [file for file in find_files(self.folder, is_image) if not file.url.startswith(masks)]
         if not self.files and not given and (beside := _images_beside(folder)):
             self.folder, self.files = beside, find_files(beside, is_image)
         self._by_stem: dict[str, list[storage.File]] = defaultdict(list)
+        self._by_folder: dict[tuple[str, str], list[storage.File]] = defaultdict(list)
         for file in self.files:
-            self._by_stem[stem(file.url)].append(file)
+            self._by_stem[key := stem(file.url)].append(file)
+            for name in set(parts(below(file, self.folder))[:-1]):
+                self._by_folder[key, name].append(file)
 
     def match(self, name: str, annotations: str) -> list[storage.File]:
         """The images that `name` may mean, whatever its ending. Of several, those with that ending, on the path
         given, in the folder that the annotations' name mentions, and in the most folders named like theirs."""
         path, origin = parts(name), parts(annotations)
-        found = self._by_stem.get(stem(name) if is_image(name) else path[-1], [])
+        found = self._by_stem.get(key := stem(name) if is_image(name) else path[-1], [])
+        if len(found) > _FEW_NAMESAKES:
+            narrower = (self._by_folder.get((key, folder)) for folder in path[:-1] or origin[:-1])
+            found = min(filter(None, narrower), key=len, default=found)
 
         def fit(file: storage.File) -> tuple[int, ...]:
             own = parts(file.url)

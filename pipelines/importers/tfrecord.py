@@ -1,4 +1,4 @@
-"""The TFRecords of multi_object_datasets: Tetrominoes, Multi-dSprites and CLEVR with masks."""
+"""The TFRecords of multi_object_datasets: Tetrominoes, Multi-dSprites, Objects Room and CLEVR with masks."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,8 @@ from pipelines.shards.problems import Damage
 from pipelines.shards.publish import Sample
 
 _CLEVR_SIZE = (240, 320)
+_ROOM_SURFACES = 4
+"""The entities that are background in Objects Room: the sky, the floor and two halves of the wall."""
 
 
 class _Scene(NamedTuple):
@@ -47,9 +49,10 @@ def _scenes(files: Sequence[storage.File], label: str | None) -> Iterator[_Scene
 
 
 def _scene(key: str, features: dict[str, NDArray[Any]], label: str) -> _Scene:
-    if not features.keys() >= {"image", "mask", "visibility"}:
+    if not features.keys() >= {"image", "mask", "visibility"} and features.keys() != {"image", "mask"}:
         raise Damage(f"a record needs `image`, `mask` and `visibility`, but has {', '.join(sorted(features)):.200}")
-    image, mask, visibility = features.pop("image"), features.pop("mask"), features.pop("visibility")
+    image, mask = features.pop("image"), features.pop("mask")
+    visibility = features.pop("visibility") if features else _room_visibility(image, mask)
     entities = len(visibility)
     if not 0 < entities <= LIMITS.max_objects + 1:
         raise Damage(f"record {int(key)} has {entities} entities")
@@ -66,6 +69,14 @@ def _scene(key: str, features: dict[str, NDArray[Any]], label: str) -> _Scene:
         objects.append(make_object(fields, label))
         ids[planes[entity] > 0] = len(objects)
     return _Scene(key, objects, image.reshape(*size, -1).copy(), ids.reshape(size))
+
+
+def _room_visibility(image: NDArray[Any], mask: NDArray[Any]) -> NDArray[Any]:
+    """Objects Room has only an RGB image and its masks. An object is an entity after the surfaces that has a pixel."""
+    entities = 3 * len(mask) // max(len(image), 1)
+    if entities < _ROOM_SURFACES or entities * len(image) != 3 * len(mask):
+        raise Damage("a record without `visibility` is not Objects Room's RGB image with one mask per entity")
+    return mask.reshape(entities, -1).any(axis=1) & (np.arange(entities) >= _ROOM_SURFACES)
 
 
 def _value(values: NDArray[Any]) -> Any:

@@ -157,8 +157,9 @@ def _members(sample: Sample, annotated: bool) -> list[tuple[str, bytes | None]]:
     """Training may see every label, and the attributes and regions of scenes that are annotated or have no image."""
     known = sample.truth if sample.record is None else sample.record
     shown = {name: value for name, value in (known or {}).items() if name in ("objects", "scene", "group", "time")}
-    if shown and sample.image and not annotated:
+    if sample.image and not annotated:
         shown.pop("scene", None)
+    if sample.image and not annotated and "objects" in shown:
         shown |= {"objects": [{"label": item["label"]} if "label" in item else {} for item in shown["objects"]]}
     record, truth = (orjson.dumps(part, option=_NUMPY) if part else None for part in (shown, sample.truth))
     masks = [("mask.png", sample.mask), ("instances.png", sample.instances if annotated else None)]
