@@ -44,12 +44,11 @@ def race() -> dict[str, float]:
     stage = Stage.of(Tabletop(), "none", scenes=10_000)
     drawn, scenes = stage.held_out()
     trainer, true = Trainer(Recipe(), stage.schema, stage.source), np.array([scene.mask for scene in drawn[:SCORED]])
-    vision, seconds, reached, resumed = trainer.model.vision, 0.0, 0.0, time.perf_counter()
-    assert vision is not None
+    seconds, reached, resumed = 0.0, 0.0, time.perf_counter()
     for progress in trainer.run("perceive"):
         if progress.step % 50 == 0:
             seconds += time.perf_counter() - resumed
-            reached = peer.mean_ari(true, vision.render(trainer.model.perceive(scenes[:SCORED])).masks.numpy())
+            reached = peer.mean_ari(true, trainer.model.encode(scenes[:SCORED]).masks().numpy())
             if reached >= TARGET:
                 break
             resumed = time.perf_counter()

@@ -21,15 +21,12 @@ from lcm.worlds.tabletop import Tabletop
 
 def gradient_gap(stage: Stage, device: str) -> float:
     """The relative difference of one float64 gradient of perception from the CPU's."""
-    vision = Trainer(Recipe(), stage.schema, stage.source, dtype=torch.float64).model.vision
-    assert vision is not None
-    vision.prepare(stage.source, SingleProcess())
+    encoder = Trainer(Recipe(), stage.schema, stage.source, dtype=torch.float64).model.encoder
+    encoder.prepare(stage.source, SingleProcess())
     gradients = []
     for place in ("cpu", device):
-        twin = deepcopy(vision).to(place)
-        torch.stack(
-            [*twin.teach(stage.source.train[:16].to(place), 0, SingleProcess()).terms.values()]
-        ).sum().backward()
+        twin, scenes = deepcopy(encoder).to(place), stage.source.train[:16].to(place)
+        torch.stack([*twin.losses(scenes, twin.preprocess(scenes), 0, SingleProcess()).values()]).sum().backward()
         gradients.append(torch.nn.utils.parameters_to_vector(weight.grad for weight in twin.parameters()).cpu())
     return float((gradients[0] - gradients[1]).norm() / gradients[0].norm())
 

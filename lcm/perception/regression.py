@@ -1,4 +1,4 @@
-"""Robust additive regression that uses as few inputs as it can.
+"""Robust additive regression by stepwise selection, as in MARS (Friedman, 1991) without interactions.
 
 An input that is merely correlated with an output would carry its own variation into the prediction, and the graph
 search would take that for an edge. So terms are chosen one by one, and each must clearly lower the error.
@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 Array = NDArray[np.float64]
 
-_KNOTS = 15
-_MOST_KINDS = 12  # With more labels, they shift an output but have no slopes of their own.
-_MOST_INPUTS = 100  # With more inputs, as long lists of words give, every term is a plain line.
-_MOST_TERMS = 16
-_MOST_ROWS = 4000
+_KNOTS = 15  # Of a fine spline, at quantiles. A coarse one has every fourth.
+_MOST_LABELS = 12  # With more labels, they shift an output but have no slopes of their own.
+_MOST_INPUTS = 100  # With more inputs, as long lists of categories give, every term is a plain line.
+_MOST_TERMS, _MOST_ROWS = 16, 4000  # They bound the time of a fit.
+_LEAST_PENALTY = 0.01  # A column must cut the squared error by this share, however many rows make it significant.
+_CAUCHY_MEDIANS = 4  # A row's weight halves at this many median residuals: 2.7 deviations of normal noise.
 _FLOOR = 1e-4  # The share of an output's variance that is not worth explaining.
 
 
@@ -26,29 +27,28 @@ class SparseRegression(nn.Module):
     scale: Tensor
     knots: Tensor
     weights: Tensor
-    error: Tensor
-    """Each output's leave-one-out root-mean-square error."""
+    error: Tensor  # each output's leave-one-out root-mean-square error
 
-    def __init__(self, inputs: int, kinds: int, outputs: int) -> None:
+    def __init__(self, inputs: int, labels: int, outputs: int) -> None:
         super().__init__()
         knots = _KNOTS if inputs <= _MOST_INPUTS else 0
-        self.sloped = kinds if knots and 1 < kinds <= _MOST_KINDS else 0
+        self.sloped = labels if knots and 1 < labels <= _MOST_LABELS else 0
         width = 1 + knots + self.sloped
-        labelled = set(range(kinds + 1))
+        labelled = set(range(labels + 1))
         self.terms = [labelled]
-        for first in range(kinds + 1, kinds + 1 + inputs * width, width):
+        for first in range(labels + 1, labels + 1 + inputs * width, width):
             hinges = range(first + 1, first + 1 + knots)
             self.terms += [{first}, {first, *hinges[3::4]}, {first, *hinges}]
             self.terms += [labelled | set(range(hinges.stop, first + width))] if self.sloped else []
         shapes = {"centre": (inputs,), "scale": (inputs,), "knots": (inputs, knots), "error": (outputs,)}
-        for name, shape in {**shapes, "weights": (kinds + 1 + inputs * width, outputs)}.items():
+        for name, shape in {**shapes, "weights": (labels + 1 + inputs * width, outputs)}.items():
             self.register_buffer(name, torch.full(shape, float(name == "scale"), dtype=torch.float64))
 
-    def forward(self, inputs: Tensor, kind: Tensor) -> Tensor:
-        """[..., inputs] and [..., kinds] -> [..., outputs]. A missing input counts as its mean."""
-        return self._design(inputs, kind) @ self.weights
+    def forward(self, inputs: Tensor, label: Tensor | None = None) -> Tensor:
+        """[..., inputs] and one-hot [..., labels] -> [..., outputs]. A missing input counts as its mean."""
+        return self._design(inputs, label) @ self.weights
 
-    def fit(self, inputs: Tensor, kind: Tensor, outputs: Tensor, robust: bool = True) -> None:
+    def fit(self, inputs: Tensor, outputs: Tensor, label: Tensor | None = None, robust: bool = True) -> None:
         """Rows are examples, and a missing output is NaN. `robust` discounts the rows that fit worst."""
         self.weights.zero_()
         self.error.zero_()
@@ -60,7 +60,7 @@ class SparseRegression(nn.Module):
         self.scale.copy_(torch.where(spread > 1e-12 * self.centre.abs(), spread, torch.inf))
         ranks = torch.arange(1, self.knots.shape[1] + 1) * len(inputs) // (_KNOTS + 1)
         self.knots.copy_(self._standardised(inputs).sort(0).values[ranks].T)
-        design = self._design(inputs, kind).cpu().numpy()
+        design = self._design(inputs, label).cpu().numpy()
         for index, output in enumerate(outputs.double().cpu().numpy().T):
             known = np.flatnonzero(np.isfinite(output))[:_MOST_ROWS]
             if len(known):
@@ -70,23 +70,24 @@ class SparseRegression(nn.Module):
     def _standardised(self, inputs: Tensor) -> Tensor:
         return ((inputs.to(self.weights) - self.centre) / self.scale).nan_to_num()
 
-    def _design(self, inputs: Tensor, kind: Tensor) -> Tensor:
-        lines, kind = self._standardised(inputs)[..., None], kind.to(self.weights)
-        bases = torch.cat([lines, (lines - self.knots).relu(), lines * kind[..., None, : self.sloped]], -1)
-        return torch.cat([torch.ones_like(kind[..., :1]), kind, bases.flatten(-2)], -1)
+    def _design(self, inputs: Tensor, label: Tensor | None) -> Tensor:
+        lines, one = self._standardised(inputs)[..., None], self.weights.new_ones(*inputs.shape[:-1], 1)
+        label = one if label is None else label.to(one)
+        bases = torch.cat([lines, (lines - self.knots).relu(), lines * label[..., None, : self.sloped]], -1)
+        return torch.cat([one, label, bases.flatten(-2)], -1)
 
 
 def _fit(design: Array, output: Array, terms: list[set[int]], robust: bool) -> tuple[Array, float]:
     centre, scale = output.mean(), output.std() or 1.0
-    output, trust = (output - centre) / scale, np.ones(len(output))
+    output, weight = (output - centre) / scale, np.ones(len(output))
     for _ in range(2 if robust else 1):
-        columns = _select(design * trust[:, None] ** 0.5, output * trust**0.5, terms)
+        columns = _select(design * weight[:, None] ** 0.5, output * weight**0.5, terms)
         chosen = design[:, columns]
         for _ in range(4):
-            smoother = _ridge(chosen.T * trust @ chosen, chosen.T * trust)
+            smoother = _ridge(chosen.T * weight @ chosen, chosen.T * weight)
             residual = output - chosen @ (smoother @ output)
             if robust:
-                trust = 1 / (1 + (residual / (4 * np.median(np.abs(residual)) + _FLOOR**0.5)) ** 2)
+                weight = 1 / (1 + (residual / (_CAUCHY_MEDIANS * np.median(np.abs(residual)) + _FLOOR**0.5)) ** 2)
     weights = np.zeros(design.shape[1])
     weights[columns] = scale * (smoother @ output)
     weights[0] += centre
@@ -95,9 +96,9 @@ def _fit(design: Array, output: Array, terms: list[set[int]], robust: bool) -> t
 
 
 def _select(design: Array, output: Array, terms: list[set[int]]) -> list[int]:
-    """The columns left by adding or dropping the term that most lowers log(error) + a price per column."""
+    """The columns left by adding or dropping the term that most lowers log(error) + a penalty per column."""
     gram, moments, rows = design.T @ design, design.T @ output, len(output)
-    price = max(0.01, 2 * np.log(rows + 1) / rows)
+    penalty = max(_LEAST_PENALTY, 2 * np.log(rows + 1) / rows)
 
     def columns(chosen: frozenset[int]) -> list[int]:
         return sorted({0}.union(*(terms[term] for term in chosen)))
@@ -105,7 +106,9 @@ def _select(design: Array, output: Array, terms: list[set[int]]) -> list[int]:
     def cost(chosen: frozenset[int]) -> float:
         used = columns(chosen)
         error = output @ output - moments[used] @ _ridge(gram[np.ix_(used, used)], moments[used])
-        return np.log(max(float(error), 0) / rows + _FLOOR) + price * len(used) if 2 * len(used) <= rows + 1 else np.inf
+        return (
+            np.log(max(float(error), 0) / rows + _FLOOR) + penalty * len(used) if 2 * len(used) <= rows + 1 else np.inf
+        )
 
     chosen: frozenset[int] = frozenset()
     for _ in range(_MOST_TERMS):

@@ -21,6 +21,6 @@ class PerceptionSettings(Section):
     code_size: int = Field(6, ge=1, le=64)
     """Numbers that describe an object's shape and texture beyond its label."""
     code_cost: NonNegativeFloat = 0.5
-    """Price of a nat in that code, in wrongly drawn pixels. Higher makes the objects of one label more alike."""
+    """Penalty on a nat in that code, in wrongly drawn pixels. Higher makes the objects of one label more alike."""
     smallest_object: PositiveFloat = 3.0
     """Pixels, at `resolution`, that an object must explain to count as one."""

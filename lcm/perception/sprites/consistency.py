@@ -1,4 +1,4 @@
-"""Compositional consistency: objects that never met are drawn together, and the encoder must read them back."""
+"""Compositional consistency (Wiedemer et al., 2024): objects that never met are drawn together, and encoded again."""
 
 from dataclasses import replace
 
@@ -8,47 +8,41 @@ from torch import Tensor
 from torch.nn import functional
 
 from lcm.distributed import Communicator, mean
-from lcm.perception.sprites.autoencoder import Autoencoder, Seen
-from lcm.perception.sprites.losses import PIXEL
-from lcm.perception.sprites.networks import CELL, heat_loss, peaks, stimulus
-from lcm.perception.sprites.slots import Slots
-
-_READABLE = 0.4  # The share of an object that must show for the encoder to be held to it.
+from lcm.perception.sprites import thresholds
+from lcm.perception.sprites.autoencoder import Autoencoder
+from lcm.perception.sprites.networks import background_residual, heat_loss, peaks
+from lcm.perception.sprites.slots import Decomposition, Slots
 
 
-def shuffle_objects(seen: Seen, identity: Tensor, seed: int, step: int, comm: Communicator) -> Seen:
-    """Deal the objects of all workers' scenes anew. Each scene keeps its background and its number of objects."""
-    percepts = seen.percepts
-    columns = [percepts.kind, percepts.numbers, seen.boxes]
+def shuffle_objects(parts: Decomposition, identity: Tensor, seed: list[int], comm: Communicator) -> Decomposition:
+    """Permute the objects of all workers' scenes. Each scene keeps its background and its number of objects."""
+    columns = [parts.slots.label, parts.slots.latents, parts.boxes]
     identities, order = comm.gather(identity).sort()
-    present, rows = comm.gather(percepts.present.byte())[order].bool(), comm.gather(torch.cat(columns, -1))[order]
-    rows[present] = rows[present][np.random.default_rng([seed, step]).permutation(int(present.sum()))]
+    present, rows = comm.gather(parts.slots.present.byte())[order].bool(), comm.gather(torch.cat(columns, -1))[order]
+    rows[present] = rows[present][np.random.default_rng(seed).permutation(int(present.sum()))]
     mine = torch.searchsorted(identities, identity.contiguous())
-    kind, numbers, boxes = rows[mine].split([column.shape[-1] for column in columns], -1)
-    return replace(seen, percepts=Slots.from_numbers(present[mine], kind, numbers), boxes=boxes)
+    label, latents, boxes = rows[mine].split([column.shape[-1] for column in columns], -1)
+    return replace(parts, slots=Slots.from_latents(present[mine], label, latents), boxes=boxes)
 
 
-def consistency_loss(autoencoder: Autoencoder, percepts: Slots, background: Tensor, comm: Communicator) -> Tensor:
-    """The distance between `percepts` and φ(`percepts`). Its gradient reaches the encoder only."""
-    preprocessor = autoencoder.preprocessor
+def consistency_loss(autoencoder: Autoencoder, slots: Slots, background: Tensor, comm: Communicator) -> Tensor:
+    """The Huber distance between z = `slots` and g_e(f_c(f_d(z))), plus the detector's loss. It trains g_e only."""
+    preprocessor, frame = autoencoder.preprocessor, autoencoder.preprocessor.frame
     with torch.no_grad():
-        images, layers, sprites = autoencoder.paint(percepts, background, preprocessor.frame)
-        readable = percepts.present & (layers.masks.sum(2) > _READABLE * sprites.areas(percepts))
-        seen = stimulus(images, preprocessor.backgrounds(background, preprocessor.frame), preprocessor.contrast)
-    heat = autoencoder.detector(seen)
+        images, layers, sprites = autoencoder.decode(slots, background, frame)
+        visible = slots.present & (layers.masks.sum(2) > thresholds.CONSISTENT_VISIBLE * sprites.areas(slots))
+        residual = background_residual(images, preprocessor.backgrounds(background, frame), preprocessor.contrast)
+    heat = autoencoder.detector(residual)
 
-    # Each object is read at its nearest peak or, if the detector missed it, where that peak should have been.
-    _, points = peaks(heat.detach(), autoencoder.slots)
-    gap, nearest = (percepts.centre[:, :, None] - points[:, None]).norm(dim=-1).min(2)
-    inside = percepts.centre.clamp_min(0).minimum(images.new_tensor(preprocessor.frame[::-1]) - 1).long()
-    points = torch.where(gap[..., None] < 1.5 * CELL, points.take_along_dim(nearest[..., None], 1), inside)
-    glimpsed = autoencoder.reader(seen, points, readable)
-
-    def apart(name: str) -> Tensor:
-        read, drawn = getattr(glimpsed.percepts, name), getattr(percepts, name)
-        return functional.smooth_l1_loss(read, drawn, reduction="none", beta=0.2).sum(-1)
-
-    errors = 4 * apart("centre") + 8 * apart("radius") + apart("shade") + apart("code")
-    errors = errors - 2 * (glimpsed.label_scores * percepts.kind).sum(-1)
-    total = errors[readable].sum() + heat_loss(heat, percepts.centre, readable.to(heat))
-    return PIXEL * mean(comm, total, len(images))
+    # Each object is encoded at its nearest peak or, if the detector missed it, where that peak should have been.
+    _, points = peaks(heat.detach(), autoencoder.capacity)
+    gap, nearest = (slots.centre[:, :, None] - points[:, None]).norm(dim=-1).min(2)
+    inside = slots.centre.clamp_min(0).minimum(images.new_tensor(frame[::-1]) - 1).long()
+    points = torch.where(gap[..., None] < thresholds.SAME_OBJECT, points.take_along_dim(nearest[..., None], 1), inside)
+    posterior = autoencoder.glimpse(residual, points, visible)
+    errors = -thresholds.CONSISTENCY_LABEL_WEIGHT * (posterior.log_labels * slots.label).sum(-1)
+    for name, weight in thresholds.CONSISTENCY_WEIGHTS.items():
+        new, old, beta = getattr(posterior.mean, name), getattr(slots, name), thresholds.CONSISTENCY_HUBER
+        errors = errors + weight * functional.smooth_l1_loss(new, old, reduction="none", beta=beta).sum(-1)
+    total = errors[visible].sum() + heat_loss(heat, slots.centre, visible.to(heat))
+    return thresholds.PIXEL * mean(comm, total, len(images))

@@ -15,24 +15,22 @@ from lcm.distributed import Communicator
 from lcm.errors import InputError
 from lcm.perception.interfaces import Encoder, Encoding, Recompose
 from lcm.perception.settings import PerceptionSettings
-from lcm.perception.sprites import losses, named
+from lcm.perception.sprites import named, thresholds
 from lcm.perception.sprites.anchored import AnchoredReadout
-from lcm.perception.sprites.autoencoder import Autoencoder, Seen
+from lcm.perception.sprites.autoencoder import Autoencoder
 from lcm.perception.sprites.binding import binding_failure
-from lcm.perception.sprites.calibration import Survey
+from lcm.perception.sprites.calibration import calibration_set
 from lcm.perception.sprites.consistency import consistency_loss, shuffle_objects
 from lcm.perception.sprites.inverse_readout import InverseReadout
-from lcm.perception.sprites.preprocessing import Size, View
-from lcm.perception.sprites.slots import Slots
-
-FEWEST_ANCHORS = 30
-CHECKED_OBJECTS = 1_000
-CATEGORY_ERROR = 0.35
-"""Of a category's indicator. A blind guess between two equally common ones errs by 0.5."""
+from lcm.perception.sprites.losses import loss_terms
+from lcm.perception.sprites.preprocessing import Preprocessed, Size
+from lcm.perception.sprites.slots import Decomposition, Slots
 
 
 @dataclass(frozen=True)
 class SpriteEncoding(Encoding):
+    """Objects with the slots that draw them."""
+
     slots: Slots
     background: Tensor  # [S, RANK]
     autoencoder: Autoencoder
@@ -42,10 +40,12 @@ class SpriteEncoding(Encoding):
         return self.autoencoder.segment(self.slots, self.size)
 
     def image(self) -> Tensor:
-        return self.autoencoder.picture(self.slots, self.background, self.size).permute(0, 2, 3, 1)
+        return self.autoencoder.render(self.slots, self.background, self.size).permute(0, 2, 3, 1)
 
 
 class SpriteEncoder(Encoder):
+    """The autoencoder, a readout from its slots to attributes, and the inverse of that readout."""
+
     estimates = True
 
     def __init__(self, schema: Schema, settings: PerceptionSettings, seed: int) -> None:
@@ -53,18 +53,15 @@ class SpriteEncoder(Encoder):
         if schema.image_size is None:
             raise InputError(f"supervision `{schema.supervision}` needs images, and the data has none")
         self.seed, self.image_size, self.found = seed, schema.image_size, _found(schema, settings)
-        self.survey: Survey | None = None
-        kinds, anchored = max(1, len(self.found.labels)), schema.supervision == "anchored"
+        self.calibration: Scenes | None = None
+        labels, anchored = max(1, len(self.found.labels)), schema.supervision == "anchored"
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.autoencoder = Autoencoder(schema.image_size, kinds, self.found.max_objects, settings)
+            self.autoencoder = Autoencoder(schema.image_size, labels, self.found.max_objects, settings)
         self.pinned_by = "annotations" if anchored else "architecture"
-        self.readout = (
-            AnchoredReadout(self.found, settings.code_size)
-            if anchored
-            else named.NamedReadout(kinds, settings.code_size)
-        )
-        self.inverse_readout = InverseReadout(self.found, settings.code_size)
+        size = settings.code_size
+        self.readout = AnchoredReadout(self.found, size) if anchored else named.NamedReadout(labels, size)
+        self.inverse_readout = InverseReadout(self.found, size)
 
     @property
     def renderer(self) -> Self:
@@ -72,7 +69,7 @@ class SpriteEncoder(Encoder):
 
     @torch.no_grad()
     def encode(self, scenes: Scenes) -> SpriteEncoding:
-        return self._describe(self.autoencoder.see(_images(scenes)), scenes)
+        return self._describe(self.autoencoder.encode(_images(scenes)), scenes)
 
     @torch.no_grad()
     def draw(self, objects: Scenes, source: Encoding | None = None, origin: Tensor | None = None) -> SpriteEncoding:
@@ -85,10 +82,10 @@ class SpriteEncoder(Encoder):
 
     def prepare(self, source: Source, comm: Communicator) -> None:
         """Keep the scenes that `calibrate` needs, and fit backgrounds and scale unless a checkpoint has them."""
-        self.survey = Survey.take(source, comm, annotations=self.found.supervision == "anchored")
+        self.calibration = calibration_set(source, comm, annotations=self.found.supervision == "anchored")
         preprocessor = self.autoencoder.preprocessor
         if not preprocessor.fitted:
-            preprocessor.fit(_images(self.survey.plain))
+            preprocessor.fit(_images(self.calibration[: thresholds.CALIBRATION_SCENES]))
             _broadcast(preprocessor, comm)
 
     def warm_start(self, old: Encoder) -> None:
@@ -96,52 +93,55 @@ class SpriteEncoder(Encoder):
         if isinstance(old, SpriteEncoder):
             theirs = old.found.labels
             rows = {new: theirs.index(name) for new, name in enumerate(self.found.labels) if name in theirs}
-            self.autoencoder.inherit(old.autoencoder, rows if self.found.labels else {0: 0})
+            self.autoencoder.warm_start(old.autoencoder, rows if self.found.labels else {0: 0})
 
-    def preprocess(self, scenes: Scenes) -> View:
+    def preprocess(self, scenes: Scenes) -> Preprocessed:
         return self.autoencoder.preprocessor(_images(scenes))
 
-    def losses(self, scenes: Scenes, preprocessed: View, step: int, comm: Communicator) -> dict[str, Tensor]:
-        return losses.teach(self.autoencoder, self._visible(scenes), preprocessed, self.seed, step, comm).terms
+    def losses(self, scenes: Scenes, preprocessed: Preprocessed, step: int, comm: Communicator) -> dict[str, Tensor]:
+        return loss_terms(self.autoencoder, self._visible(scenes), preprocessed, self.seed, step, comm)[0]
 
     def joint_losses(
-        self, scenes: Scenes, preprocessed: View, step: int, comm: Communicator, recompose: Recompose
+        self, scenes: Scenes, preprocessed: Preprocessed, step: int, comm: Communicator, recompose: Recompose
     ) -> tuple[dict[str, Tensor], Scenes]:
-        lesson = losses.teach(self.autoencoder, self._visible(scenes), preprocessed, self.seed, step, comm)
-        seen = self.autoencoder.review(lesson.percepts, lesson.useful > 0.5, preprocessed)
-        cc = self._consistency(seen, scenes, step, comm, recompose)
-        return lesson.terms | {"cc": cc}, self._describe(seen, scenes).observed
+        terms, slots, presence = loss_terms(
+            self.autoencoder, self._visible(scenes), preprocessed, self.seed, step, comm
+        )
+        parts = self.autoencoder.select(slots, presence > 0.5, preprocessed)
+        cc = self._cc(parts, scenes, step, comm, recompose)
+        return terms | {"cc": cc}, self._describe(parts, scenes).observed
 
     @torch.no_grad()
     def calibrate(self, comm: Communicator) -> None:
-        assert self.survey is not None, "call prepare() first"
-        scenes = self.survey.scenes.to(self._device)
-        seen = self.autoencoder.see(_images(scenes))
-        self.readout.fit(self.autoencoder, seen, scenes)
-        encoding = self._describe(seen, scenes)
+        assert self.calibration is not None, "call prepare() first"
+        scenes = self.calibration.to(self._device)
+        parts = self.autoencoder.encode(_images(scenes))
+        self.readout.fit(self.autoencoder, parts, scenes)
+        encoding = self._describe(parts, scenes)
         self.inverse_readout.fit(encoding.objects, encoding.trusted, encoding.slots, encoding.background)
         _broadcast(self.readout, comm)
         _broadcast(self.inverse_readout, comm)
 
     def failure(self, source: Source, comm: Communicator) -> str | None:
-        scenes = self._visible(draw_sample(source, "train", comm, CHECKED_OBJECTS).to(self._device))
+        scenes = self._visible(draw_sample(source, "train", comm, thresholds.CHECKED_OBJECTS).to(self._device))
         return binding_failure(self.autoencoder, _images(scenes), scenes.count, comm) or self._too_few_anchors()
 
     def unread(self, spreads: Sequence[float]) -> list[int]:
         errors = torch.cat([self.readout.error, self.readout.scene_error]).tolist()
         attributes = (*self.found.attributes, *self.found.scene_attributes)
         limits = [
-            CATEGORY_ERROR if each.categories else spread for each, spread in zip(attributes, spreads, strict=True)
+            thresholds.CATEGORY_ERROR if each.categories else spread
+            for each, spread in zip(attributes, spreads, strict=True)
         ]
         return [index for index, limit in enumerate(limits) if errors[index] > limit]
 
     def assess(self, scenes: Scenes, comm: Communicator, recompose: Recompose) -> dict[str, Tensor]:
-        few = first_scenes(scenes, comm, CHECKED_OBJECTS)
-        return {"recomposition": self._consistency(self.autoencoder.see(_images(few)), few, 0, comm, recompose)}
+        few = first_scenes(scenes, comm, thresholds.CHECKED_OBJECTS)
+        return {"recomposition": self._cc(self.autoencoder.encode(_images(few)), few, 0, comm, recompose)}
 
     @property
     def _device(self) -> torch.device:
-        return self.autoencoder.preprocessor.contrast.device
+        return self.autoencoder.pretrained.device
 
     def _visible(self, scenes: Scenes) -> Scenes:
         """What this mode of supervision may read."""
@@ -149,35 +149,33 @@ class SpriteEncoder(Encoder):
             return scenes
         return replace(scenes, count=torch.full_like(scenes.count, -1), labels=scenes.labels[:, :0])
 
-    def _describe(self, seen: Seen, scenes: Scenes) -> SpriteEncoding:
-        present = seen.percepts.present
-        values, scene_values = self.readout(seen)
+    def _describe(self, parts: Decomposition, scenes: Scenes) -> SpriteEncoding:
+        present = parts.slots.present
+        values, scene_values = self.readout(parts)
         objects = replace(
             scenes,
             count=present.sum(1),
-            labels=torch.where(present & bool(self.found.labels), seen.percepts.kind.argmax(-1), -1),
+            labels=torch.where(present & bool(self.found.labels), parts.slots.label.argmax(-1), -1),
             values=torch.where(present[..., None], values.double(), torch.nan),
             scene_values=scene_values.double(),
             images=None,
         )
-        return SpriteEncoding(objects, seen.trusted, seen.percepts, seen.background, self.autoencoder, self.image_size)
+        return SpriteEncoding(objects, parts.trusted, parts.slots, parts.background, self.autoencoder, self.image_size)
 
-    def _consistency(self, seen: Seen, scenes: Scenes, step: int, comm: Communicator, recompose: Recompose) -> Tensor:
+    def _cc(self, parts: Decomposition, scenes: Scenes, step: int, comm: Communicator, recompose: Recompose) -> Tensor:
         with torch.no_grad():
-            shuffled = self._describe(shuffle_objects(seen, scenes.identity, self.seed, step, comm), scenes)
+            shuffled = self._describe(shuffle_objects(parts, scenes.identity, [self.seed, step], comm), scenes)
             origin = torch.arange(self.found.max_objects, device=self._device).expand(len(scenes), -1)
             drawn = self.draw(recompose(shuffled.objects), shuffled, origin)
         return consistency_loss(self.autoencoder, drawn.slots, drawn.background, comm)
 
     def _too_few_anchors(self) -> str | None:
-        if self.survey is None or self.found.supervision != "anchored" or not self.found.attributes:
+        if self.calibration is None or self.found.supervision != "anchored" or not self.found.attributes:
             return None
-        annotated = int(self.survey.scenes.values.isfinite().any(2).sum())
-        if annotated >= FEWEST_ANCHORS:
+        annotated = int(self.calibration.values.isfinite().any(2).sum())
+        if annotated >= (fewest := thresholds.FEWEST_ANCHORS):
             return None
-        return (
-            f"only {annotated} training objects have attributes, and {FEWEST_ANCHORS} are needed to learn to read them"
-        )
+        return f"only {annotated} training objects have attributes, and {fewest} are needed to learn to read them"
 
 
 def _found(schema: Schema, settings: PerceptionSettings) -> Schema:

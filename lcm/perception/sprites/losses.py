@@ -1,6 +1,6 @@
-"""The losses that teach the autoencoder from pixels, and from each scene's bag of labels if it has one."""
+"""The autoencoder's losses, from pixels and from each scene's bag of labels if it has one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -8,93 +8,83 @@ from torch.nn import functional
 
 from lcm.data.scenes import Scenes
 from lcm.distributed import Communicator, mean
+from lcm.perception.sprites import thresholds
 from lcm.perception.sprites.autoencoder import Autoencoder
-from lcm.perception.sprites.credit import Credit, assign_credit, distance, pooled, salience
+from lcm.perception.sprites.credit import assign_credit, distance, pooled, saliency
 from lcm.perception.sprites.decoder import Layers, Sprites, arrange
-from lcm.perception.sprites.matching import deal_labels
-from lcm.perception.sprites.networks import CANDIDATE, CELL, heat_loss, peaks, stimulus
-from lcm.perception.sprites.preprocessing import View
+from lcm.perception.sprites.matching import match_labels
+from lcm.perception.sprites.networks import CELL, background_residual, heat_loss, peaks
+from lcm.perception.sprites.preprocessing import Preprocessed
 from lcm.perception.sprites.slots import Slots
 from lcm.perception.sprites.tensors import slots_needed
 from lcm.randomness import keyed_normal
 
-PIXEL = 0.01  # The loss of one wrong pixel of typical contrast. The other terms are weighted against it.
-_CODE_NOISE = 7001
-_BOOTSTRAP = 100  # Steps in which salience stands in for the untrained detector.
+_CODE_NOISE = 7001  # The salt of the reparameterisation's draws.
 
 
-@dataclass(frozen=True)
-class Lesson:
-    terms: dict[str, Tensor]  # weighted, to be added up
-    view: View
-    percepts: Slots
-    useful: Tensor  # [S, K] from 0 to 1: how far each slot has earned its place
+def loss_terms(
+    autoencoder: Autoencoder, scenes: Scenes, whole: Preprocessed, seed: int, step: int, comm: Communicator
+) -> tuple[dict[str, Tensor], Slots, Tensor]:
+    """The weighted terms of a β-VAE (Higgins et al., 2017) and its detector; the slots; and their presence [S, K]."""
+    contrast, settings, batch = autoencoder.preprocessor.contrast, autoencoder.settings, whole.subsampled(step)
+    residual, pixels = background_residual(whole.images, whole.backgrounds, contrast), batch.images.flatten(2)
+    salient = saliency(batch.images, batch.backgrounds, autoencoder.decoder.shadow_weight())
 
-
-def teach(autoencoder: Autoencoder, scenes: Scenes, whole: View, seed: int, step: int, comm: Communicator) -> Lesson:
-    contrast, settings = autoencoder.preprocessor.contrast, autoencoder.settings
-    seen = stimulus(whole.images, whole.backgrounds, contrast)
-    view = whole.sparse(step)
-    pixels, salient = view.images.flatten(2), salience(view.images, view.backgrounds, autoencoder.decoder.shadiness())
-
-    heat = autoencoder.detector(seen)
-    taught = step >= _BOOTSTRAP or bool(autoencoder.inherited)
-    guide = heat.detach() if taught else _summits(pooled(salient / contrast), settings.smallest_object)
-    points, present = _propose(guide, scenes.count, autoencoder.slots)
-    glimpsed = autoencoder.reader(seen, points, present)
-    percepts, given = glimpsed.percepts, deal_labels(glimpsed.label_scores, present, scenes.labels)
-    draws = keyed_normal(scenes.identity, (_CODE_NOISE, seed, step), percepts.code.shape[1:]).to(seen)
-    sampled = replace(
-        percepts,
-        code=percepts.code + glimpsed.code_spread * draws,
-        kind=torch.where(given.any(-1, keepdim=True), given, percepts.kind.detach()),
-    )
+    heat = autoencoder.detector(residual)
+    trained = step >= thresholds.BOOTSTRAP_STEPS or bool(autoencoder.pretrained)
+    guide = heat.detach() if trained else _local_maxima(pooled(salient / contrast), settings.smallest_object)
+    points, present = _propose(guide, scenes.count, autoencoder.capacity)
+    slots, log_labels, spread = autoencoder.glimpse(residual, points, present)
+    given = match_labels(log_labels, present, scenes.labels)
+    draws = keyed_normal(scenes.identity, (_CODE_NOISE, seed, step), slots.code.shape[1:]).to(residual)
+    label = torch.where(given.any(-1, keepdim=True), given, slots.label.detach())
+    sampled = replace(slots, code=slots.code + spread * draws, label=label)
     sprites = autoencoder.decoder(sampled)
-    layers = arrange(sampled, sprites, view.backgrounds, view.grid)
-    colours = layers.best_colours(pixels)
-    drawn = layers.compose(colours)
+    layers = arrange(sampled, sprites, batch.backgrounds, batch.grid)
+    drawn = layers.compose(colours := layers.best_colours(pixels))
 
-    credit = assign_credit(view.images, salient, layers, colours, contrast)
-    useful, missed, urgency = _verdict(credit, present, scenes.count >= 0, settings.smallest_object)
-    centres = torch.cat([percepts.centre.detach(), missed], 1)
-    information = ((percepts.code**2 + glimpsed.code_spread**2 - 1) / 2 - glimpsed.code_spread.log()).sum(-1)
-    code_cost = settings.code_cost * min(1.0, 0.1 + 2 * step / settings.steps)  # A code priced too early is never used.
+    gains, unexplained = assign_credit(batch.images, salient, layers, colours, contrast)
+    targets, missed = _presence_targets(gains, unexplained, present, scenes.count >= 0, settings.smallest_object)
+    divergence = ((slots.code**2 + spread**2 - 1) / 2 - spread.log()).sum(-1)
+    code_cost = settings.code_cost * min(1.0, thresholds.FIRST_CODE_COST + 2 * step / settings.steps)
     totals = {
         "reconstruction": CELL**2 * distance(drawn, pixels).sum() / contrast,
-        "masks": 0.25 * CELL**2 * _mixture_error(layers, drawn, pixels) / contrast,
-        "detection": heat_loss(heat, centres, torch.cat([useful, urgency], 1)),
-        "labels": -5 * ((glimpsed.label_scores * given).sum(-1) * useful).sum(),
-        "codes": ((code_cost * information + _restraint(percepts, sprites)) * present).sum(),
+        "masks": thresholds.MIXTURE_WEIGHT * CELL**2 * _mixture_error(layers, drawn, pixels) / contrast,
+        "detection": heat_loss(heat, torch.cat([slots.centre.detach(), missed], 1), targets),
+        "labels": -thresholds.LABEL_WEIGHT * ((log_labels * given).sum(-1) * targets[:, :-1]).sum(),
+        "codes": ((code_cost * divergence + _regulariser(slots, sprites)) * present).sum(),
     }
-    means = PIXEL * mean(comm, torch.stack([*totals.values()]), len(scenes))
-    return Lesson(dict(zip(totals, means, strict=True)), whole, percepts, useful)
+    means = thresholds.PIXEL * mean(comm, torch.stack([*totals.values()]), len(scenes))
+    return dict(zip(totals, means, strict=True)), slots, targets[:, :-1]
 
 
-def _summits(mass: Tensor, smallest: float) -> Tensor:
+def _local_maxima(mass: Tensor, smallest: float) -> Tensor:
     """A heat map with a peak at each broad local maximum of `mass` [S, H, W]."""
     highest = functional.max_pool2d(mass[:, None], 5, 1, 2)[:, 0]
-    return torch.where(mass == highest, mass - smallest, mass / 100 - 10) + CANDIDATE
+    return torch.where(mass == highest, mass - smallest, mass / 100 - 10) + thresholds.CANDIDATE
 
 
-def _propose(heat: Tensor, count: Tensor, slots: int) -> tuple[Tensor, Tensor]:
+def _propose(heat: Tensor, count: Tensor, capacity: int) -> tuple[Tensor, Tensor]:
     """As many peaks as the scene has objects or, if that is unknown, those that are high enough."""
-    heights, points = peaks(heat, slots)
-    listed = torch.arange(slots, device=count.device) < count[:, None]
-    present = torch.where(count[:, None] < 0, heights > CANDIDATE, listed & heights.isfinite())
+    heights, points = peaks(heat, capacity)
+    listed = torch.arange(capacity, device=count.device) < count[:, None]
+    present = torch.where(count[:, None] < 0, heights > thresholds.CANDIDATE, listed & heights.isfinite())
     return points[:, : slots_needed(present)], present[:, : slots_needed(present)]
 
 
-def _verdict(credit: Credit, present: Tensor, counted: Tensor, smallest: float) -> tuple[Tensor, Tensor, Tensor]:
-    """How high each slot's peak should be [S, K], and where [S, 1, 2] and how high [S, 1] one is missing.
+def _presence_targets(
+    gains: Tensor, unexplained: Tensor, present: Tensor, counted: Tensor, smallest: float
+) -> tuple[Tensor, Tensor]:
+    """Heights [S, K + 1] for each slot's peak and for one at the largest error left, and that one's place [S, 1, 2].
 
-    If the count is known and an object is missed, some slot is misplaced: the weakest is blamed.
+    If the count is known and an object is missed, some slot is misplaced: the weakest one's target is lowered.
     """
-    mass, missed = peaks(credit.unexplained, 1)
-    gains = credit.gains.masked_fill(~present, torch.inf)
-    blamed = counted[:, None] & (gains == gains.amin(1, keepdim=True))
-    blame = blamed * (2 * (mass - smallest) / gains.clamp_min(smallest)).clamp(0, 1)
-    useful = present * (credit.gains / smallest - 0.5).clamp(0, 1) * (1 - blame)
-    return useful, missed, (mass / smallest - 0.5).clamp(0, 1)
+    mass, missed = peaks(unexplained, 1)
+    ranked = gains.masked_fill(~present, torch.inf)
+    weakest = counted[:, None] & (ranked == ranked.amin(1, keepdim=True))
+    lowered = weakest * (2 * (mass - smallest) / ranked.clamp_min(smallest)).clamp(0, 1)
+    presence = present * (gains / smallest - 0.5).clamp(0, 1) * (1 - lowered)
+    return torch.cat([presence, (mass / smallest - 0.5).clamp(0, 1)], 1), missed
 
 
 def _mixture_error(layers: Layers, drawn: Tensor, pixels: Tensor) -> Tensor:
@@ -107,7 +97,7 @@ def _mixture_error(layers: Layers, drawn: Tensor, pixels: Tensor) -> Tensor:
     return torch.lerp(as_object, as_ground, bare).sum()
 
 
-def _restraint(percepts: Slots, sprites: Sprites) -> Tensor:
-    """[S, K]: keeps each shape in its frame, and at rest whatever the pixels leave open."""
-    slack = sprites.shading.sum((-2, -1)) + percepts.shade.square().sum(-1) + percepts.depth[..., 0] ** 2
-    return 100 * sprites.drift() + 0.01 * slack
+def _regulariser(slots: Slots, sprites: Sprites) -> Tensor:
+    """[S, K]: keeps each shape in its canonical frame, and at 0 whatever the pixels leave open."""
+    slack = sprites.shading.sum((-2, -1)) + slots.shade.square().sum(-1) + slots.depth[..., 0] ** 2
+    return thresholds.FRAME_WEIGHT * sprites.drift() + thresholds.REST_WEIGHT * slack

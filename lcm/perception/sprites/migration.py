@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-_RENAMED = {"retina": "preprocessor", "writer": "inverse_readout"}
+_RENAMED = {"retina": "preprocessor", "writer": "inverse_readout", "reader": "glimpse", "labeller": "classifier"}
+_RENAMED |= {"inherited": "pretrained"}
 
 
 def from_format_1(state: dict[str, Tensor]) -> dict[str, Tensor]:

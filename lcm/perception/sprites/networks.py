@@ -1,28 +1,29 @@
-"""g_e's two networks: a heat map of object centres, and a reader of one glimpse at each peak."""
+"""g_e's two networks: a heat map of object centres, and an encoder of one glimpse at each peak."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from lcm.perception.sprites.slots import SHADE_CODE, Slots
-from lcm.perception.sprites.tensors import counting, rows_needed
+from lcm.perception.sprites.tensors import counting
+from lcm.perception.sprites.thresholds import PEAK_WIDTH
 
 CELL = 2  # Pixels per cell of the heat map.
-CANDIDATE = -1.5  # The logit above which a peak is worth reading.
-_PEAK_WIDTH = 1.5  # Pixels.
 _CHANNELS = 4
 
 
-def stimulus(images: Tensor, backgrounds: Tensor, contrast: Tensor) -> Tensor:
-    """[S, 4, H, W]: what differs from the background, and by how much."""
+def background_residual(images: Tensor, backgrounds: Tensor, contrast: Tensor) -> Tensor:
+    """[S, 4, H, W]: r = 2 (image − background) / contrast, and ‖r‖² / (‖r‖² + 0.3)."""
     red, green, blue = ((images - backgrounds) * (2 / contrast)).unbind(1)
     amount = (red * red).addcmul_(green, green).addcmul_(blue, blue)
     return torch.stack([red, green, blue, amount / (amount + 0.3)], -1).permute(0, 3, 1, 2)
 
 
 class Detector(nn.Module):
+    """A small residual CNN that gives a heat map of centres, as in CenterNet (Zhou et al., 2019)."""
+
     def __init__(self, width: int = 16) -> None:
         super().__init__()
         self.stem = nn.Conv2d(_CHANNELS, width, 8, 4, 2)
@@ -30,59 +31,58 @@ class Detector(nn.Module):
         self.head = nn.Linear(width, 4)
         _initialise(self, self.head)
 
-    def forward(self, seen: Tensor) -> Tensor:
+    def forward(self, residual: Tensor) -> Tensor:
         """[S, 4, H, W] -> logits [S, ⌈H / CELL⌉, ⌈W / CELL⌉]."""
-        height, width = seen.shape[2:]
-        padded = functional.pad(seen, (0, -width % 4, 0, -height % 4)) if height % 4 or width % 4 else seen
-        with mixed_precision(seen):
+        height, width = residual.shape[2:]
+        padded = functional.pad(residual, (0, -width % 4, 0, -height % 4)) if height % 4 or width % 4 else residual
+        with mixed_precision(residual):
             hidden = self.stem(padded).relu_()
             for first, second in zip(self.blocks[::2], self.blocks[1::2], strict=True):
                 hidden = (hidden + second(first(hidden).relu_())).relu_()
-        quarters = self.head(hidden.to(seen.dtype).permute(0, 2, 3, 1)).unflatten(-1, (2, 2))
+        quarters = self.head(hidden.to(residual.dtype).permute(0, 2, 3, 1)).unflatten(-1, (2, 2))
         logits = quarters.transpose(2, 3).flatten(3).flatten(1, 2) - 4
         return logits[:, : -(-height // CELL), : -(-width // CELL)]
 
 
 def peaks(heat: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The highest cells in turn, none next to an earlier one: heights [S, count] and points [S, count, 2].
+    """Greedy non-maximum suppression of neighbouring cells: heights [S, count] and points [S, count, 2].
 
-    They need not be local maxima, so two overlapping objects under one long peak can both be read.
+    They need not be local maxima, so two overlapping objects under one long peak are both found.
     """
     rows, columns = (torch.arange(side, device=heat.device) for side in heat.shape[1:])
     heights, cells = [], []
     for _ in range(count):
         height, cell = heat.flatten(1).max(1)
         row, column = cell[:, None] // len(columns), cell[:, None] % len(columns)
-        heat = heat.masked_fill(
-            ((rows - row).abs() < 2)[..., None] & ((columns - column).abs() < 2)[:, None], -torch.inf
-        )
+        near = ((rows - row).abs() < 2)[..., None] & ((columns - column).abs() < 2)[:, None]
+        heat = heat.masked_fill(near, -torch.inf)
         heights.append(height)
         cells.append(torch.cat([column, row], 1))
     return torch.stack(heights, 1), torch.stack(cells, 1) * CELL + CELL // 2
 
 
 def heat_loss(logits: Tensor, centres: Tensor, heights: Tensor) -> Tensor:
-    """The summed divergence from a bump of each of `heights` [S, K] at `centres` [S, K, 2]."""
-    across, down = (
-        (-(((counting(cells, logits) + 0.5) * CELL - centre[..., None]) ** 2) / (2 * _PEAK_WIDTH**2))
-        .clamp_min(-30)
-        .exp()
-        for cells, centre in zip((logits.shape[2], logits.shape[1]), centres.unbind(-1), strict=True)
-    )
+    """Σ over cells of KL(target ‖ σ(logit)), for Gaussians of `heights` [S, K] at `centres` [S, K, 2]."""
+    cells = ((counting(side, logits) + 0.5) * CELL for side in (logits.shape[2], logits.shape[1]))
+    gaps = (cell - centre[..., None] for cell, centre in zip(cells, centres.unbind(-1), strict=True))
+    across, down = ((-(gap**2) / (2 * PEAK_WIDTH**2)).clamp_min(-30).exp() for gap in gaps)
     target = ((heights[..., None] * down)[..., None] * across[..., None, :]).amax(1)
     entropy = torch.special.entr(target).sum() + torch.special.entr(1 - target).sum()
     return functional.binary_cross_entropy_with_logits(logits, target, reduction="sum") - entropy
 
 
-@dataclass(frozen=True)
-class Glimpsed:
-    percepts: Slots  # with each code at its mean, and no colour yet
-    label_scores: Tensor  # [S, K, L] log-probabilities
+class Posterior(NamedTuple):
+    """q(z | glimpse)"""
+
+    mean: Slots  # with no colour yet
+    log_labels: Tensor  # [S, K, L]
     code_spread: Tensor  # [S, K, C + SHADE_CODE] standard deviations
 
 
-class GlimpseReader(nn.Module):
-    def __init__(self, window: int, code_size: int, kinds: int, width: int = 256) -> None:
+class GlimpseEncoder(nn.Module):
+    """A CNN on a square crop around each peak, as in AIR (Eslami et al., 2016) and SPAIR."""
+
+    def __init__(self, window: int, code_size: int, labels: int, width: int = 256) -> None:
         super().__init__()
         self.window = window
         self.trunk = nn.Sequential(
@@ -93,29 +93,28 @@ class GlimpseReader(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.sizes = [2, 1, 1, 2, code_size + SHADE_CODE, code_size + SHADE_CODE]
         self.head = nn.Linear(width, sum(self.sizes))
-        self.labeller = nn.Linear(width, kinds)
-        _initialise(self, self.head, self.labeller)
+        self.classifier = nn.Linear(width, labels)
+        _initialise(self, self.head, self.classifier)
 
-    def forward(self, seen: Tensor, points: Tensor, present: Tensor) -> Glimpsed:
-        """Read the object nearest to each of the whole-pixel `points` [S, K, 2] that is `present`."""
-        side = self.window
-        windows = (
-            functional.pad(seen.permute(0, 2, 3, 1), (0, 0, *(side // 2,) * 4)).unfold(1, side, 1).unfold(2, side, 1)
-        )
-        rows = rows_needed(present)
+    def forward(self, residual: Tensor, points: Tensor, present: Tensor) -> Posterior:
+        """Encode the object nearest to each of the whole-pixel `points` [S, K, 2] that is `present`."""
+        side, flat = self.window, present.flatten()
+        windows = functional.pad(residual.permute(0, 2, 3, 1), (0, 0, *(side // 2,) * 4))
+        windows = windows.unfold(1, side, 1).unfold(2, side, 1)
+        rows = flat.nonzero()[:, 0] if flat.is_cpu else torch.arange(len(flat), device=flat.device)
         across, down = points.flatten(0, 1)[rows].unbind(-1)
         glimpses = windows.permute(0, 1, 2, 4, 5, 3)[rows // present.shape[1], down, across].permute(0, 3, 1, 2)
-        with mixed_precision(seen):
-            hidden = self.trunk(glimpses).to(seen.dtype)
+        with mixed_precision(residual):
+            hidden = self.trunk(glimpses).to(residual.dtype)
             hidden = hidden + self.block(hidden)
         padded = hidden.new_zeros(present.numel(), hidden.shape[1])
         hidden = padded.index_copy(0, rows, functional.silu(self.norm(hidden))).unflatten(0, present.shape)
         hidden = hidden * present[..., None]
-        shift, size, depth, shade, code, doubt = (0.25 * self.head(hidden)).split(self.sizes, -1)
-        scores = self.labeller(hidden).log_softmax(-1)
-        percepts = Slots(
+        shift, size, depth, shade, code, spread = (0.25 * self.head(hidden)).split(self.sizes, -1)
+        scores = self.classifier(hidden).log_softmax(-1)
+        slots = Slots(
             present=present,
-            kind=scores.exp(),
+            label=scores.exp(),
             centre=points + side / 4 * shift.tanh(),
             radius=side / 8 * (1.5 * (size / 3).tanh()).exp(),
             depth=4 * depth,
@@ -123,7 +122,7 @@ class GlimpseReader(nn.Module):
             code=4 * code,
             colour=hidden.new_zeros(*present.shape, 3),
         )
-        return Glimpsed(percepts, scores, (4 * doubt - 1).sigmoid() + 1e-3)
+        return Posterior(slots, scores, (4 * spread - 1).sigmoid() + 1e-3)
 
 
 def _initialise(network: nn.Module, *heads: nn.Conv2d | nn.Linear) -> None:
@@ -134,7 +133,7 @@ def _initialise(network: nn.Module, *heads: nn.Conv2d | nn.Linear) -> None:
                 nn.init.zeros_(layer.bias)
 
 
-def mixed_precision(seen: Tensor) -> torch.autocast:
-    """bfloat16 while gradients are taken, on hardware that has it. Readings are always at full precision."""
-    native = torch.cuda.is_bf16_supported(False) if seen.is_cuda else torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast("cuda" if seen.is_cuda else "cpu", torch.bfloat16, enabled=native and torch.is_grad_enabled())
+def mixed_precision(like: Tensor) -> torch.autocast:
+    """bfloat16 while gradients are taken, on hardware that has it. Inference is always at full precision."""
+    native = torch.cuda.is_bf16_supported(False) if like.is_cuda else torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast("cuda" if like.is_cuda else "cpu", torch.bfloat16, enabled=native and torch.is_grad_enabled())

@@ -9,22 +9,18 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lcm.perception.sprites import thresholds
 from lcm.perception.sprites.background import Background
-from lcm.perception.sprites.credit import salience
+from lcm.perception.sprites.credit import saliency
 from lcm.perception.sprites.decoder import Grid
 from lcm.perception.sprites.networks import CELL
 from lcm.perception.sprites.tensors import counting
 
 Size = tuple[int, int]  # height, width
 
-_LARGEST_BACKGROUND = 128  # Pixels squared.
-_SMALLEST_FRAME, _LARGEST_FRAME = 32, 96  # Pixels squared.
-_SMALL_OBJECT = (45, 110)  # The area in the frame that the smaller objects should have.
-_NEAR_ENOUGH = 0.12  # A smaller change of scale is not worth the blur and the time of resampling.
-
 
 @dataclass(frozen=True)
-class View:
+class Preprocessed:
     """A batch in the working frame."""
 
     images: Tensor  # [S, 3, H, W] in [0, 1]
@@ -32,27 +28,28 @@ class View:
     code: Tensor  # [S, RANK]: of the backgrounds
     grid: Grid
 
-    def sparse(self, phase: int) -> "View":
-        """One pixel of each cell. Drawing costs more than the networks, and a quarter of it teaches nearly as much."""
+    def subsampled(self, phase: int) -> "Preprocessed":
+        """One pixel of each cell. Drawing costs more than the networks, and a quarter of it trains nearly as much."""
         top, left = divmod(phase % CELL**2, CELL)
-        images, backgrounds = (
-            full[..., top::CELL, left::CELL].contiguous() for full in (self.images, self.backgrounds)
-        )
-        return View(images, backgrounds, self.code, (self.grid[0][top::CELL], self.grid[1][left::CELL]))
+        images, ground = (full[..., top::CELL, left::CELL].contiguous() for full in (self.images, self.backgrounds))
+        return Preprocessed(images, ground, self.code, (self.grid[0][top::CELL], self.grid[1][left::CELL]))
 
 
 class Preprocessor(nn.Module):
+    """Backgrounds are modelled at `size`, and the networks work at `frame`."""
+
     working_size: Tensor
     fitted: Tensor
 
     def __init__(self, image_size: Size, resolution: int | None) -> None:
         super().__init__()
         self.resolution = resolution
-        self.size = image_size if _side(image_size) <= _LARGEST_BACKGROUND else _scaled(image_size, _LARGEST_BACKGROUND)
+        largest = thresholds.LARGEST_BACKGROUND
+        self.size = image_size if _side(image_size) <= largest else _scaled(image_size, largest)
         self.background = Background(*self.size)
         self.register_buffer("working_size", torch.tensor(self.size))
         self.register_buffer("fitted", torch.tensor(0))
-        self.register_load_state_dict_post_hook(_forget_frame)
+        self.register_load_state_dict_post_hook(_forget_sizes)
 
     @cached_property
     def frame(self) -> Size:
@@ -63,11 +60,11 @@ class Preprocessor(nn.Module):
     def contrast(self) -> Tensor:
         return self.background.contrast
 
-    def forward(self, images: Tensor) -> View:
+    def forward(self, images: Tensor) -> Preprocessed:
         """uint8 [S, H, W, 3], of any size."""
         pixels, frame = self._pixels(images), self.frame
         code = self.background.encode(pixels)
-        return View(_resize(pixels, frame), self.backgrounds(code, frame), code, self.grid(frame))
+        return Preprocessed(_resize(pixels, frame), self.backgrounds(code, frame), code, self.grid(frame))
 
     def backgrounds(self, code: Tensor, size: Size) -> Tensor:
         return _resize(self.background(code), size)
@@ -83,20 +80,21 @@ class Preprocessor(nn.Module):
     def fit(self, images: Tensor) -> None:
         pixels = self._pixels(images)
         self.background.fit(pixels)
+        _forget_sizes(self)
         self.working_size.copy_(torch.tensor(_scaled(self.size, self.resolution or self._natural_side(pixels))))
         self.fitted.fill_(1)
-        _forget_frame(self)
 
     def _natural_side(self, pixels: Tensor) -> float:
         """Objects that touch form one patch, so the smaller patches tell the size of an object best."""
-        foreground = salience(pixels, self.background(self.background.encode(pixels))) > 0.25 * self.contrast
+        backgrounds = self.background(self.background.encode(pixels))
+        foreground = saliency(pixels, backgrounds) > thresholds.FOREGROUND * self.contrast
         patches, _ = ndimage.label(foreground.cpu().numpy(), np.pad(np.ones((1, 3, 3)), [(1, 1), (0, 0), (0, 0)]))
         if not patches.any():
-            return min(_side(self.size), _LARGEST_FRAME)
-        area = np.quantile(np.bincount(patches.ravel())[patches[patches > 0]], 0.1)
-        side = _side(self.size) * (np.clip(area, *_SMALL_OBJECT) / area) ** 0.5
-        side = float(np.clip(side, _SMALLEST_FRAME, _LARGEST_FRAME))
-        return _side(self.size) if abs(side / _side(self.size) - 1) < _NEAR_ENOUGH else side
+            return min(_side(self.size), thresholds.FRAME_SIDES[1])
+        area = np.quantile(np.bincount(patches.ravel())[patches[patches > 0]], thresholds.SMALL_QUANTILE)
+        side = _side(self.size) * (np.clip(area, *thresholds.SMALL_OBJECT) / area) ** 0.5
+        side = float(np.clip(side, *thresholds.FRAME_SIDES))
+        return _side(self.size) if abs(side / _side(self.size) - 1) < thresholds.LEAST_RESCALING else side
 
     def _pixels(self, images: Tensor) -> Tensor:
         planes = images.to(self.contrast.device).permute(0, 3, 1, 2).contiguous()
@@ -104,8 +102,10 @@ class Preprocessor(nn.Module):
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
-def _forget_frame(preprocessor: Preprocessor, *_: object) -> None:
+def _forget_sizes(preprocessor: Preprocessor, *_: object) -> None:
+    """They are cached because reading them makes the host wait for a GPU."""
     vars(preprocessor).pop("frame", None)
+    vars(preprocessor.background).pop("rank", None)
 
 
 def _side(size: Size) -> float:

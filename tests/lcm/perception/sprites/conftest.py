@@ -13,7 +13,7 @@ from lcm.data.schema import Attribute, Schema
 from lcm.data.sources import MemorySource
 from lcm.distributed import SingleProcess
 from lcm.perception.settings import PerceptionSettings
-from lcm.perception.sprites.encoder import Vision
+from lcm.perception.sprites.encoder import SpriteEncoder
 from lcm.worlds.tabletop import LABELS, Tabletop
 
 TRAINING, ANNOTATED, HELD_OUT, STEPS = 600, 120, 100, 600
@@ -30,7 +30,7 @@ class Data:
 
 @pytest.fixture(scope="session")
 def data():
-    """Non-square images; positions in millimetres with y up and not first; a word; and some values missing."""
+    """Non-square images; positions in millimetres with y up and not first; a category; and some values missing."""
     world, generator = Tabletop(0), np.random.default_rng(0)
     drawn = [world.draw(generator, "train") for _ in range(TRAINING + HELD_OUT)]
     labels, values = torch.full((len(drawn), 4), -1), torch.full((len(drawn), 4, 4), math.nan, dtype=torch.float64)
@@ -64,25 +64,25 @@ def data():
 
 @pytest.fixture(scope="session")
 def _untrained(data):
-    vision = Vision(data.schema, PerceptionSettings(steps=STEPS), seed=0)
-    vision.prepare(MemorySource(data.train), SingleProcess())
-    return vision
+    encoder = SpriteEncoder(data.schema, PerceptionSettings(steps=STEPS), seed=0)
+    encoder.prepare(MemorySource(data.train), SingleProcess())
+    return encoder
 
 
 @pytest.fixture(scope="session")
 def _trained(data, _untrained):
-    vision = copy.deepcopy(_untrained)
-    optimiser = torch.optim.Adam(vision.parameters(), fused=True)
+    encoder = copy.deepcopy(_untrained)
+    optimiser = torch.optim.Adam(encoder.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, STEPS, pct_start=0.1, cycle_momentum=False)
     for step, batch in zip(range(STEPS), MemorySource(data.train).batches(16, 0, 0), strict=False):
         optimiser.zero_grad()
-        sum(vision.teach(batch, step, SingleProcess()).terms.values()).backward()
-        torch.nn.utils.clip_grad_norm_(vision.parameters(), 1)
+        sum(encoder.losses(batch, encoder.preprocess(batch), step, SingleProcess()).values()).backward()
+        torch.nn.utils.clip_grad_norm_(encoder.parameters(), 1)
         optimiser.step()
         schedule.step()
     optimiser.zero_grad()
-    vision.calibrate(SingleProcess())
-    return vision
+    encoder.calibrate(SingleProcess())
+    return encoder
 
 
 @pytest.fixture
@@ -91,5 +91,5 @@ def untrained(_untrained):
 
 
 @pytest.fixture
-def vision(_trained):
+def encoder(_trained):
     return copy.deepcopy(_trained)

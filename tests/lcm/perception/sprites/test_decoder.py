@@ -15,39 +15,39 @@ GRID = (torch.arange(HEIGHT).double() + 0.5, torch.arange(WIDTH).double() + 0.5)
 @pytest.fixture
 def stage():
     torch.manual_seed(0)
-    numbers = torch.rand(SCENES, SLOTS, Slots.width(2), dtype=torch.float64)
+    latents = torch.rand(SCENES, SLOTS, Slots.width(2), dtype=torch.float64)
     present = torch.arange(SLOTS) < torch.tensor([0, 1, 2, 7, SLOTS])[:, None]
-    percepts = Slots.from_numbers(present, torch.ones_like(numbers[..., :1]), numbers)
-    percepts = replace(percepts, centre=20 * percepts.centre, radius=2 + 4 * percepts.radius, depth=9 * percepts.depth)
+    slots = Slots.from_latents(present, torch.ones_like(latents[..., :1]), latents)
+    slots = replace(slots, centre=20 * slots.centre, radius=2 + 4 * slots.radius, depth=9 * slots.depth)
     decoder = SpriteDecoder(2, 1).double().requires_grad_(False)
-    return percepts, decoder, torch.rand(SCENES, 3, HEIGHT, WIDTH, dtype=torch.float64)
+    return slots, decoder, torch.rand(SCENES, 3, HEIGHT, WIDTH, dtype=torch.float64)
 
 
 def test_masks_sum_to_one_and_the_image_is_the_sum_of_its_layers(stage):
-    percepts, decoder, backgrounds = stage
-    layers = arrange(percepts, decoder(percepts), backgrounds, GRID)
+    slots, decoder, backgrounds = stage
+    layers = arrange(slots, decoder(slots), backgrounds, GRID)
     assert torch.allclose(layers.masks.sum(1) + layers.bare[:, 0], torch.tensor(1.0).double())
     assert layers.masks.min() >= 0
-    assert not layers.masks[~percepts.present].any()
-    parts = (layers.masks * layers.texture)[:, :, None] * percepts.colour[..., None]
-    assert torch.allclose(layers.compose(percepts.colour), parts.sum(1) + layers.bare * layers.ground)
-    assert torch.equal(layers.compose(percepts.colour)[0], backgrounds[0].flatten(1))
+    assert not layers.masks[~slots.present].any()
+    parts = (layers.masks * layers.texture)[:, :, None] * slots.colour[..., None]
+    assert torch.allclose(layers.compose(slots.colour), parts.sum(1) + layers.bare * layers.ground)
+    assert torch.equal(layers.compose(slots.colour)[0], backgrounds[0].flatten(1))
     largest = torch.cat([layers.bare, layers.masks], 1).argmax(1)
-    assert torch.equal(owners(percepts, decoder.outlines(percepts), GRID).long(), largest)
+    assert torch.equal(owners(slots, decoder.outlines(slots), GRID).long(), largest)
 
 
 def test_placement_is_bilinear_sampling(stage):
-    percepts, decoder, backgrounds = stage
-    sprites = decoder(percepts)
+    slots, decoder, backgrounds = stage
+    sprites = decoder(slots)
     points = torch.stack(torch.meshgrid(GRID[1], GRID[0], indexing="xy"), -1)
-    at = (points - percepts.centre[-1, :, None, None]) / (percepts.radius[-1, :, None, None] / RADIUS * SIDE / 2)
+    at = (points - slots.centre[-1, :, None, None]) / (slots.radius[-1, :, None, None] / RADIUS * SIDE / 2)
     expected = functional.grid_sample(sprites.texture[-1, :, None], at, align_corners=False)
-    assert torch.allclose(arrange(percepts, sprites, backgrounds, GRID).texture[-1], expected.flatten(1))
+    assert torch.allclose(arrange(slots, sprites, backgrounds, GRID).texture[-1], expected.flatten(1))
 
 
 def test_the_nearer_object_hides_the_other_and_colours_are_recovered(stage):
-    percepts, decoder, backgrounds = stage
-    pair, ground = percepts[2:3, :2], backgrounds[2:3]
+    slots, decoder, backgrounds = stage
+    pair, ground = slots[2:3, :2], backgrounds[2:3]
     for near in (0, 1):
         depth = 9 * functional.one_hot(torch.tensor(near), 2).double().view(1, 2, 1)
         pair = replace(pair, centre=torch.tensor([[[10.5, 10.5], [12.5, 10.5]]]).double(), depth=depth)

@@ -10,24 +10,24 @@ from lcm.distributed import SingleProcess
 from lcm.perception.colours import ColourWheel, hsv
 from lcm.perception.one_hot import OneHot
 from lcm.perception.regression import SparseRegression
-from lcm.perception.sprites.calibration import Survey
+from lcm.perception.sprites.calibration import calibration_set
 
 
 def test_regression_ignores_outliers_and_an_input_that_is_only_correlated():
     torch.manual_seed(0)
-    cause, kind = torch.rand(400, dtype=torch.float64), torch.eye(3)[torch.randint(3, (400,))]
+    cause, label = torch.rand(400, dtype=torch.float64), torch.eye(3)[torch.randint(3, (400,))]
     inputs = torch.stack([cause + 0.1 * torch.randn(400), cause, torch.full_like(cause, 7)], 1)
-    true = torch.stack([1e6 + (3 * cause).sin(), cause * (1 + kind[:, 1])], 1)
+    true = torch.stack([1e6 + (3 * cause).sin(), cause * (1 + label[:, 1])], 1)
     outputs = true + 0.02 * torch.randn(400, 2)
     outputs[:12] += 3
     outputs[12:50, 0] = math.nan
     regression = SparseRegression(3, 3, 2)
-    regression.fit(inputs, kind, outputs)
-    assert (regression(inputs, kind) - true).abs().mean(0).max() < 0.015
-    assert torch.equal(regression(inputs, kind), regression(inputs + torch.tensor([1, 0, 0]), kind))
+    regression.fit(inputs, outputs, label)
+    assert (regression(inputs, label) - true).abs().mean(0).max() < 0.015
+    assert torch.equal(regression(inputs, label), regression(inputs + torch.tensor([1, 0, 0]), label))
 
 
-def test_words_survive_coding():
+def test_categories_survive_one_hot_coding():
     coding = OneHot([Attribute(name="n"), Attribute(name="w", categories=("a", "b", "c"))])
     values = torch.tensor([[0.5, 2], [-3, 0], [1, math.nan]])
     assert torch.equal(coding.contract(coding.expand(values[:2])), values[:2])
@@ -45,7 +45,7 @@ def test_hues_agree_with_colorsys_and_do_not_jump_within_the_data():
     assert (wheel(through_red)[:, 0].diff() > 0).all()
 
 
-def test_the_survey_is_bounded_finds_rare_annotations_and_ignores_order():
+def test_the_calibration_set_is_bounded_finds_rare_annotations_and_ignores_order():
     count = 9000
     values = torch.full((count, 1, 1), math.nan, dtype=torch.float64)
     values[1000::1000] = 1
@@ -58,5 +58,5 @@ def test_the_survey_is_bounded_finds_rare_annotations_and_ignores_order():
         torch.zeros(count, 1, 1, 3).byte(),
     )
     for ordered in (scenes, scenes[torch.randperm(count)]):
-        survey = Survey.take(MemorySource(ordered), SingleProcess(), annotations=True)
-        assert survey.scenes.identity.tolist() == [*range(512), *range(1000, count, 1000)]
+        kept = calibration_set(MemorySource(ordered), SingleProcess(), annotations=True)
+        assert kept.identity.tolist() == [*range(512), *range(1000, count, 1000)]
