@@ -12,6 +12,7 @@ import numpy as np
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.importers.base import Conversion, T, blaming, jobs_of
+from pipelines.importers.layout import below, common_folder
 from pipelines.importers.options import Options
 from pipelines.importers.orientation import drawn_upright
 from pipelines.importers.pictures import READERS, image_keys, load_images, read_header
@@ -60,7 +61,7 @@ def _once_each(scenes: Sequence[Annotated], left_out: Counter[str]) -> list[Anno
             if [each[:2] for each in known.instances or ()] != [each[:2] for each in scene.instances or ()]:
                 raise InputError(f"{scene.where}: this image has other objects in {known.where}; import one at a time")
             left_out["repeated entries of an image"] += 1
-    return sorted(first.values(), key=lambda scene: (scene.split, scene.name))
+    return sorted(first.values(), key=lambda scene: (scene.split, scene.image.url))
 
 
 def in_split(scenes: list[T], splits: Sequence[str], wanted: str | None, left_out: Counter[str]) -> list[T]:
@@ -75,11 +76,12 @@ def in_split(scenes: list[T], splits: Sequence[str], wanted: str | None, left_ou
 
 
 def _keys(scenes: Sequence[Annotated]) -> list[str]:
-    """The images' names, behind their split or their number where those alone would repeat."""
-    for names in ([scene.name for scene in scenes], [f"{scene.split}/{scene.name}".lstrip("/") for scene in scenes]):
-        if len(set(keys := image_keys(names))) == len(keys):
-            return keys
-    return image_keys([f"{number}/{scene.name}" for number, scene in enumerate(scenes)])
+    """The images' names, or their paths where the names repeat."""
+    names = [scene.name for scene in scenes]
+    if len({name.rpartition(".")[0] for name in names}) < len(names):
+        root = common_folder(scene.image for scene in scenes)
+        names = [below(scene.image, root) for scene in scenes]
+    return image_keys(names)
 
 
 def _on_image(scene: Annotated, frame: Frame, left_out: Counter[str]) -> Annotated:
@@ -100,7 +102,7 @@ def _samples(segmented: bool, scenes: list[_Scene]) -> Iterator[Sample]:
             continue
         with blaming(scene.where):
             objects, ids = place(scene, frame)
-        if segmented and not objects:
+        if segmented and not objects and ids is None:
             ids = frame.turn_mask(np.zeros(frame.size, np.uint8))
         given = None if ids is None else encode_png(ids)
         whole = all(each.segmentation for each in scene.instances or ())

@@ -1,6 +1,6 @@
 """COCO's formats for detection, keypoints and panoptic segmentation, also as LVIS and CVAT write them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,8 +18,21 @@ from pipelines.importers.segments import MaskFile, outline_bounds
 from pipelines.shards.finding import find_files
 from pipelines.shards.problems import Damage
 
-_STRUCTURE = ("id", "image_id", "category_id", "iscrowd", "segmentation", "bbox", "keypoints", "attributes", "is_crowd")
 _CROWD = ("iscrowd", "is_crowd")
+_STRUCTURE = ("id", "image_id", "category_id", "segmentation", "bbox", "keypoints", "attributes", *_CROWD)
+_OF_IMAGES = (
+    "id",
+    "file_name",
+    "width",
+    "height",
+    "video_id",
+    "frame_id",
+    "coco_url",
+    "flickr_url",
+    "license",
+    "date_captured",
+)
+_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
 _FALSE = (None, 0, "0", "false", "False")
 
 
@@ -31,13 +44,17 @@ class _Source(NamedTuple):
     @property
     def masks(self) -> str | None:
         """A panoptic file's images of ids lie in the folder of the same name."""
-        panoptic = any("segments_info" in entry for entry in self.content["annotations"][:1])
+        panoptic = any(
+            isinstance(first, dict) and "segments_info" in first for first in self.content["annotations"][:1]
+        )
         return self.file.url.rpartition(".")[0] if panoptic else None
 
 
 def convert(source: str, options: Options) -> Conversion:
     left_out: Counter[str] = Counter()
     sources = _sources(source, left_out)
+    if options.masks and not any(each.masks for each in sources):
+        raise InputError("--masks has no meaning for a COCO file that is not panoptic")
     root = source if storage.exists(source) else common_folder(each.file for each in sources)
     album = Album(root, options.images, [*_mask_folders(sources), *filter(None, [options.masks])])
     fields = Fields(options.label)
@@ -47,19 +64,20 @@ def convert(source: str, options: Options) -> Conversion:
 
 
 def _is_coco(content: Any) -> bool:
-    return isinstance(content, dict) and content.keys() >= {"images", "annotations", "categories"}
+    parts = ("images", "annotations", "categories")
+    return isinstance(content, dict) and all(isinstance(content.get(part), list) for part in parts)
 
 
 def _sources(source: str, left_out: Counter[str]) -> list[_Source]:
     """The files to import. In a split with `instances_…`, files of other tasks give way."""
-    files = find_files(source, lambda name: name.endswith(".json") and not name.startswith("captions"))
+    files = find_files(source, lambda name: name.endswith(".json"))
     root = common_folder(files)
     sources: list[_Source] = []
     for file in sorted(files, key=lambda file: not stem(file.url).startswith("instances")):
         split = name_split(file.url) or folder_split(below(file, root))
         taken = any(each.split == split and stem(each.file.url).startswith("instances") for each in sources)
-        if taken and stem(file.url).startswith(("person_keypoints", "panoptic", "stuff")):
-            left_out["annotation files of other tasks (import each by its name)"] += 1
+        if stem(file.url).startswith(_OTHER_TASKS if taken else "captions"):
+            left_out["annotation files of other tasks, such as captions"] += 1
         elif _is_coco(content := read_json(file)):
             sources.append(_Source(file, split, content))
     if not sources:
@@ -83,26 +101,14 @@ def _scenes(
     url, content = source.file.url, source.content
     with blaming(url):
         categories = {str(category["id"]): category for category in content["categories"]}
-        images = {str(image["id"]): image for image in content["images"]}
-        if len(images) < len(content["images"]):
-            raise Damage("two images have the same id")
-        listed = defaultdict(list)
-        for entry in content["annotations"]:
-            for annotation in entry.get("segments_info", [entry]):
-                for field, value, known in (("image_id", entry, images), ("category_id", annotation, categories)):
-                    if str(value[field]) not in known:
-                        raise Damage(f"annotation {annotation.get('id')} has the unknown {field} {value[field]!r}")
-                listed[str(entry["image_id"])].append(annotation)
-        all_crowds = all(_flagged(annotation) for annotations in listed.values() for annotation in annotations)
+        listed = _by_image(content, categories)
         mask_names = {str(entry["image_id"]): entry["file_name"] for entry in content["annotations"] if source.masks}
+    all_crowds = all(_flagged(annotation) for annotations in listed.values() for annotation in annotations)
     masks = _mask_album(source.masks, options) if source.masks else None
-    for id, image in images.items():
+    for image, (id, annotations) in zip(content["images"], listed.items(), strict=True):
         with blaming(where := f"{url}, image {image.get('file_name', id)!r}"):
-            path = (
-                image["coco_url"] if "file_name" not in image and "coco_url" in image else image["file_name"]
-            ).replace("\\", "/")
             instances = []
-            for annotation in listed[id]:
+            for annotation in annotations:
                 category = categories[str(annotation["category_id"])]
                 if category.get("isthing", 1) in _FALSE:
                     left_out["regions of stuff, such as sky, which are not objects"] += 1
@@ -110,19 +116,29 @@ def _scenes(
                     left_out["crowd regions, which are not single objects (--crowds keep takes them)"] += 1
                 else:
                     instances.append(read_annotation(annotation, category, fields, panoptic=bool(masks)))
-            size = (int(image.get("height") or 0), int(image.get("width") or 0))
+            path = (image.get("file_name") or image.get("coco_url") or image["file_name"]).replace("\\", "/")
+            name = path.rpartition("/")[2] if ":" in path or path.startswith(("/", "../")) else path.removeprefix("./")
+            size = (int(float(image.get("height") or 0)), int(float(image.get("width") or 0)))
             mask = MaskFile(masks.find(mask_names[id], url), "colours") if masks and id in mask_names else None
-            video = {"group": image.get("video_id"), "time": image.get("frame_id")}
-            yield Annotated(
-                path.rpartition("/")[2] if ":" in path or path.startswith(("/", "../")) else path.removeprefix("./"),
-                where,
-                album.find(path, url),
-                instances,
-                size if all(size) else None,
-                mask,
-                source.split,
-                {name: value for name, value in video.items() if value is not None and "video_id" in image},
-            )
+            clip = {"group": image["video_id"], "time": image.get("frame_id")} if "video_id" in image else {}
+        left_out.update(f"values of the images' field {field!r}" for field in image if field not in _OF_IMAGES)
+        yield Annotated(
+            name, where, album.find(path, url), instances, size if all(size) else None, mask, source.split, clip
+        )
+
+
+def _by_image(content: dict[str, Any], categories: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    """The annotations, or the panoptic segments, of each image in turn."""
+    listed: dict[str, list[dict[str, Any]]] = {str(image["id"]): [] for image in content["images"]}
+    if len(listed) < len(content["images"]):
+        raise Damage("two images have the same id")
+    for entry in content["annotations"]:
+        for annotation in entry.get("segments_info", [entry]):
+            for field, holder, known in (("image_id", entry, listed), ("category_id", annotation, categories)):
+                if str(holder[field]) not in known:
+                    raise Damage(f"annotation {annotation.get('id')} has the unknown {field} {holder[field]!r}")
+            listed[str(entry["image_id"])].append(annotation)
+    return listed
 
 
 def _mask_album(folder: str, options: Options) -> Album:
@@ -152,12 +168,8 @@ def read_annotation(
 ) -> Instance:
     """A keypoint with the visibility 0 is missing. Without a `bbox`, the box is the segmentation's."""
     extra = annotation.get("attributes") or {}
-    own = {name: value for name, value in annotation.items() if name not in _STRUCTURE}
-    own |= (
-        {name: extra[name] for name in extra if name not in _CROWD}
-        if isinstance(extra, dict)
-        else {"attributes": extra}
-    )
+    own = annotation | (extra if isinstance(extra, dict) else {"attribute": extra})
+    own = {name: value for name, value in own.items() if name not in _STRUCTURE}
     shape = int(annotation["id"]) if panoptic else _segmentation(annotation.get("segmentation"))
     x, y, width, height = map(float, annotation.get("bbox") or (0, 0, 0, 0))
     box = (x, y, x + width, y + height) if annotation.get("bbox") and ((width and height) or not shape) else None
@@ -173,7 +185,7 @@ def _segmentation(value: Any) -> Any:
     """Run lengths as they are, and polygons as corners [N, 2]; None if there is neither."""
     if not value or isinstance(value, dict):
         return value or None
-    polygons = value if isinstance(value[0], list) else [value]
-    return [
-        corners for polygon in polygons if len(corners := np.array(polygon, np.float64).reshape(-1, 2)) >= 3
-    ] or None
+    polygons = [
+        np.array(each, np.float64).reshape(-1, 2) for each in (value if isinstance(value[0], list) else [value])
+    ]
+    return [corners for corners in polygons if len(corners) >= 3] or None

@@ -14,11 +14,12 @@ from pipelines.importers.layout import below, parts, stem
 from pipelines.importers.regions import Annotated
 from pipelines.importers.segments import MaskFile, read_ids
 
-_IMAGE = re.compile(r"(jpeg|png)?(images?|imgs?)|rgba?|colou?r|frames?|jpe?g|png")
+KUBRIC = "metadata.json"
+
+_IMAGE = re.compile(r"(jpeg|png)?(images?|imgs?)|rgba?|colou?r|frames?|jpe?g|png|forward|backward|object")
+"""Words that may differ between an image and its companions, and do not make a file a companion."""
 _MASK = re.compile(r"masks?|segs?|segmentations?|instances?")
-_OTHER_MAP = re.compile(
-    r"depths?|disparity|normals?|flows?|forward|backward|object|coordinates|labels?|annotations?|gt"
-)
+_OTHER_MAP = re.compile(r"depths?|disparity|normals?|flows?|coordinates|labels?|annotations?|gt")
 _SAMPLED_MASKS = 32
 """If none of so many masks has two values besides the background, the masks are binary."""
 
@@ -70,7 +71,7 @@ def with_kubric(
     result = []
     for scene in scenes:
         folder = storage.parent(scene.image.url)
-        file = files.get(storage.join(folder, "metadata.json")) if scene.mask else None
+        file = files.get(storage.join(folder, KUBRIC)) if scene.mask else None
         if file and file not in clips:
             with blaming(file.url):
                 clips[file] = dict(enumerate(_kubric_objects(read_json(file), fields, left_out), 1))

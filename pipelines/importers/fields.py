@@ -8,6 +8,7 @@ from typing import Any
 
 from pipelines.importers.base import choose_field, make_object
 from pipelines.shards.problems import Damage
+from pipelines.shards.records import word
 
 _BOOKKEEPING = frozenset(
     {"area", "difficult", "truncated", "occluded", "ignore", "keyframe", "num_keypoints", "bbox_mode", "isbbox"}
@@ -53,13 +54,11 @@ class Fields:
         label = self._label and next((name for name in known if name.casefold() == self._label.casefold()), None)
         unwanted = self._bookkeeping.union(*(names for sign, names in _COMPANIONS.items() if sign in fields))
         self._dropped.update(name for name in fields if name in unwanted and name != label)
-        kept = {
-            name: value for name, value in fields.items() if name not in unwanted and name not in (label, "track_id")
-        }
-        value = known.get(label or "") if self._label else category
-        if self._label and (label not in ("name", "category") or label in fields) and category is not None:
+        kept = {name: fields[name] for name in fields if name not in unwanted and name not in (label, "track_id")}
+        text = word(known.get(label or "") if self._label else category)
+        if self._label and category is not None and (label in fields or label not in ("name", "category")):
             kept.setdefault("category", category)
-        item = make_object({"\0": value} | kept, "\0")
+        item = ({} if text is None else {"label": text}) | make_object(kept, None)
         return item | ({"track": fields["track_id"]} if fields.get("track_id") is not None else {})
 
     def left_out(self, source: str) -> Counter[str]:

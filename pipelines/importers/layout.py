@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import takewhile
 
 from lcm.errors import InputError
@@ -86,7 +87,7 @@ class Album:
 
     def match(self, name: str, annotations: str) -> list[storage.File]:
         """The images that `name` may mean, whatever its ending. Of several, those with that ending, on the path
-        given, in the folder that the annotations' name mentions, and in the most folders named like theirs."""
+        given, in folders named like the annotations', in one that their name mentions, and in that letter case."""
         path, origin = parts(name), parts(annotations)
         found = self._by_stem.get(key := stem(name) if is_image(name) else path[-1], [])
         if len(found) > _FEW_NAMESAKES:
@@ -94,16 +95,14 @@ class Album:
             found = min(filter(None, narrower), key=len, default=found)
 
         def fit(file: storage.File) -> tuple[int, ...]:
-            own = parts(file.url)
-            shared = len(_shared([own[-2::-1], path[-2::-1]]))
-            alike = (Counter(own[:-1]) & Counter(origin[:-1])).total()
+            *folders, own = parts(file.url)
             return (
-                own[-1] == path[-1],
-                shared,
-                own[-2] in origin[-1],
-                alike,
-                own[:-1] == origin[:-1],
-                file.url.endswith(name),
+                own == path[-1],
+                len(_shared([folders[::-1], path[-2::-1]])),
+                (Counter(folders) & Counter(origin[:-1])).total(),
+                len(_shared([folders[::-1], origin[-2::-1]])),
+                folders[-1] in origin[-1] if folders else False,
+                storage.name(file.url).startswith(name.rpartition("/")[2]),
             )
 
         best = max(map(fit, found)) if len(found) > 1 else None
@@ -118,7 +117,7 @@ class Album:
 
     def named_like(self, annotation: storage.File) -> storage.File | None:
         """The image that has an annotation file's own name, unless it lies in another split."""
-        name = f"{stem(annotation.url)}.jpg"
+        name = storage.name(annotation.url).rpartition(".")[0]
         if not self.match(name, annotation.url):
             return None
         image = self.find(name, annotation.url)
@@ -141,7 +140,8 @@ def _images_beside(folder: str) -> str | None:
         folder = storage.parent(folder)
         if folder.endswith(("/", ":")):  # Above the bucket, or the root of the disk.
             break
-        for name in storage.children(folder):
-            if name.lower() in _IMAGE_FOLDERS:
-                return storage.join(folder, name)
+        with suppress(InputError):  # A folder above the data set need not be readable.
+            for name in storage.children(folder):
+                if name.lower() in _IMAGE_FOLDERS:
+                    return storage.join(folder, name)
     return None

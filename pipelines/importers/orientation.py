@@ -4,15 +4,14 @@ Annotation tools do either, and the size that they state does not always tell wh
 """
 
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipelines import storage
+from lcm.errors import InputError
 from pipelines.importers.base import LIMITS, blaming
-from pipelines.importers.pictures import Header, read_header
-from pipelines.importers.regions import Annotated, frame_of, place, same_aspect
+from pipelines.importers.pictures import Header, load_image, read_header
+from pipelines.importers.regions import SHARES, Annotated, frame_of, place, same_aspect
 from pipelines.shards.images import decode_image
 
 _FAR_OFF, _SOMEWHAT_OFF = 0.25, 0.05
@@ -25,15 +24,24 @@ _NOISE = 4.0
 
 
 def drawn_upright(scenes: Sequence[Annotated], headers: Sequence[Header]) -> list[bool]:
-    """For each scene. The evidence, strongest first: regions that fit only one of the two grids, in this image and
-    then in all; the contrast between boxes and their surroundings; the stated size."""
-    turned = [(scene, header) for scene, header in zip(scenes, headers, strict=True) if header.orientation != 1]
-    misfits = [_misfit(*pair, upright=False) - _misfit(*pair, upright=True) for pair in turned]
-    votes = sum(misfits)
-    if abs(votes) < _SOMEWHAT_OFF:
-        votes = _contrast_vote(turned) or sum(_size_vote(*pair) for pair in turned)
-    choices = iter(misfit > 0 if abs(misfit) > _FAR_OFF else votes >= 0 for misfit in misfits)
-    return [header.orientation == 1 or next(choices) for header in headers]
+    """For each scene. Regions that plainly fit only one of the two grids decide for their image. One tool is taken to
+    have made the others, so their evidence is pooled: the contrast between boxes and their surroundings, else the fit
+    of all regions, else the stated size. YOLO's convention is upright; the other formats have none."""
+    turned = {
+        at: (scene, header)
+        for at, (scene, header) in enumerate(zip(scenes, headers, strict=True))
+        if header.orientation != 1 and (scene.instances or scene.mask)
+    }
+    misfits = {at: _misfit(*pair, upright=False) - _misfit(*pair, upright=True) for at, pair in turned.items()}
+    unsure = [turned[at] for at, misfit in misfits.items() if abs(misfit) <= _FAR_OFF]
+    fit = sum(misfits.values())
+    votes = _contrast_vote(unsure) or fit * (abs(fit) > _SOMEWHAT_OFF) or sum(_size_vote(*pair) for pair in unsure)
+    if unsure and not votes and unsure[0][0].size != SHARES:
+        raise InputError(
+            f"{unsure[0][0].image.url}: its EXIF tag turns this image, and nothing tells whether it was annotated "
+            "before the turn or after; give --frame stored or --frame upright"
+        )
+    return [misfits[at] > 0 if abs(misfits.get(at, 0)) > _FAR_OFF else votes >= 0 for at in range(len(scenes))]
 
 
 def _misfit(scene: Annotated, header: Header, upright: bool) -> float:
@@ -50,17 +58,18 @@ def _misfit(scene: Annotated, header: Header, upright: bool) -> float:
 
 
 def _size_vote(scene: Annotated, header: Header) -> int:
-    return same_aspect(scene.size, header.upright) - same_aspect(scene.size, header.stored) if scene.size else 0
+    size = scene.size or SHARES
+    return same_aspect(size, header.upright) - same_aspect(size, header.stored)
 
 
 def _contrast_vote(turned: Sequence[tuple[Annotated, Header]]) -> int:
     """+1 for upright, −1 for stored, 0 if the pixels do not tell."""
     ratios = []
-    for scene, header in islice((pair for pair in turned if pair[0].instances or pair[0].mask), _COMPARED_IMAGES):
+    for scene, header in turned[:: len(turned) // _COMPARED_IMAGES + 1]:
         scale = min(1, _COMPARED_SIDE / max(header.upright))
         size = (max(1, round(header.upright[0] * scale)), max(1, round(header.upright[1] * scale)))
         with blaming(scene.where):
-            pixels = decode_image(storage.read(scene.image.url), size, LIMITS.max_pixels).pixels
+            pixels = decode_image(load_image(scene.image)[0], size, LIMITS.max_pixels).pixels
             upright, stored = (place(scene, frame_of(scene, header, choice))[0] for choice in (True, False))
         ratios += [
             np.log(_contrast(pixels, first["box"], scale) / _contrast(pixels, second["box"], scale))

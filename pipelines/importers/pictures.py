@@ -53,9 +53,9 @@ def read_header(file: storage.File) -> Header:
 
 
 def load_images(files: Sequence[storage.File | None]) -> Iterator[tuple[bytes | None, str]]:
-    """Each file's bytes, checked and unchanged, and its type. A type that shards do not hold becomes PNG."""
+    """`load_image` of each file, several at a time."""
     with ThreadPoolExecutor(READERS) as pool:
-        yield from pool.map(lambda file: _load(file) if file else (None, ""), files)
+        yield from pool.map(lambda file: load_image(file) if file else (None, ""), files)
 
 
 def _header(data: bytes) -> Header:
@@ -73,7 +73,8 @@ def _read(file: storage.File) -> bytes:
     return storage.read(file.url)
 
 
-def _load(file: storage.File) -> tuple[bytes, str]:
+def load_image(file: storage.File) -> tuple[bytes, str]:
+    """The bytes, checked and unchanged, and their type. A type that shards do not hold becomes PNG."""
     data, ending = _read(file), file.url.rpartition(".")[2].lower()
     with blaming(file.url):
         if data[1:4] == b"PNG" and b"eXIf" in data and _header(data).orientation != 1:  # Shards' PNGs are upright.

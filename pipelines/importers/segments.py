@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from pycocotools import mask as rle
 from scipy import ndimage
 
@@ -24,34 +24,57 @@ _REACH = 10
 _VOID = 255
 """Among indexes, the pixels that nobody labelled, as in Pascal VOC and DAVIS."""
 _WHITE = 2**24 - 1
+_DARK, _LIGHT = 64, 192
+"""Greys that still count as black and as white."""
+_FEW_VALUES, _SOLID_SHARE = 8, 0.1
+"""A mask with more values is checked for soft edges. A value is an object's if this share of its pixels begin a 2×2
+block of it."""
 
 
 class MaskFile(NamedTuple):
     """An image of ids: R + 256·G + 256²·B (`colours`), its grey levels, palette indexes or colours (`values`), or
-    the numbers of its connected components (`components`)."""
+    if it has one such value, the numbers of its connected components (`components`)."""
 
     file: storage.File
     coding: Literal["colours", "values", "components"] = "values"
 
 
 def read_ids(mask: MaskFile) -> NDArray[Any]:
-    """Ids [H, W], upright, with 0 for the background. A JPEG has no exact values, so it is cut at half brightness."""
+    """Ids [H, W], upright, with 0 for the background."""
     with blaming(mask.file.url), open_image(read_whole(mask.file), LIMITS.max_pixels) as stored:
         image = ImageOps.exif_transpose(stored)
-        if stored.format == "JPEG":
-            ids = (np.asarray(image.convert("L")) > 127).astype(np.int32)
-        elif mask.coding == "colours":
-            ids = np.asarray(image.convert("RGBX")).view("<u4")[..., 0] & _WHITE
-        elif len(image.getbands()) > 1:
-            packed = np.asarray(image.convert("RGBA")).view("<u4")[..., 0]
-            ids = np.where(packed > _WHITE, packed & _WHITE, 0)
-            ids = ids if (ids == 0).any() else np.where(ids == _WHITE, 0, ids)  # Drawn on white.
-            ids = ids & 255 if (ids == (ids & 255) * 0x010101).all() else ids
-        else:
-            ids = np.array(image, np.int64)
-            if 0 < (void := ids == _VOID).sum() < np.count_nonzero(ids) and (image.mode == "P" or (ids == 1).any()):
-                ids[void] = 0 if not (ids == _VOID - 1).any() else _VOID
-    return ndimage.label(ids, np.ones((3, 3)))[0] if mask.coding == "components" else ids
+        if mask.coding == "colours":
+            return np.asarray(image.convert("RGBX")).view("<u4")[..., 0] & _WHITE
+        ids = _without_soft_edges(_values(image), lossy=stored.format == "JPEG")
+    values = np.setdiff1d(ids, 0)
+    if len(values) > 1 and values[-1] == _VOID and values[-2] < _VOID - 1 and (image.mode == "P" or values[0] == 1):
+        ids[ids == _VOID] = 0
+    return ndimage.label(ids, np.ones((3, 3)))[0] if mask.coding == "components" and len(values) == 1 else ids
+
+
+def _values(image: Image.Image) -> NDArray[np.int64]:
+    """Grey levels, palette indexes or packed colours. Transparency is background, and so is white without black."""
+    if len(image.getbands()) == 1:
+        return np.array(image, np.int64)
+    packed = np.asarray(image.convert("RGBA")).view("<u4")[..., 0].astype(np.int64)
+    ids = np.where(packed > _WHITE, packed & _WHITE, 0)
+    ids = ids if (ids == 0).any() else np.where(ids == _WHITE, 0, ids)
+    return ids & 255 if (ids == (ids & 255) * 0x010101).all() else ids
+
+
+def _without_soft_edges(ids: NDArray[np.int64], lossy: bool) -> NDArray[np.int64]:
+    """Smoothing and JPEG add values that lie only along edges. Black and white is then cut at half brightness."""
+    values, counts = np.unique(ids, return_counts=True)
+    if len(values) == 1 or (not lossy and (len(values) <= _FEW_VALUES or values[-1] < _LIGHT)):
+        return ids
+    corner = ids[1:, 1:]
+    alike = corner[(corner == ids[1:, :-1]) & (corner == ids[:-1, 1:]) & (corner == ids[:-1, :-1])]
+    solid = np.bincount(np.searchsorted(values, alike), minlength=len(values)) > _SOLID_SHARE * counts
+    if not lossy and 2 * solid.sum() >= len(values):
+        return ids
+    if not _LIGHT <= values[-1] <= 255 or (solid & (values > _DARK) & (values < _LIGHT)).any():
+        raise Damage("smoothing or JPEG has mixed the ids at the mask's edges; save it as PNG, without smoothing")
+    return (ids > 127).astype(np.int64)
 
 
 def renumber(ids: NDArray[Any], kept: Sequence[int]) -> NDArray[np.uint8]:

@@ -45,7 +45,7 @@ def convert(source: str, options: Options) -> Conversion:
         if is_split_list(file) and parts(file.url)[-2] not in ("layout", "segmentation", "action")
     ]
     mask_folders = {storage.parent(file.url) for file in found if parts(file.url)[-2] in (_MASKS, _CLASS_MASKS)}
-    masks = {stem(file.url): MaskFile(file) for file in found if parts(file.url)[-2] == _MASKS}
+    masks = {_place(file): MaskFile(file) for file in found if parts(file.url)[-2] == _MASKS}
     album, splits, fields = (
         Album(root, options.images, mask_folders),
         listed_splits(lists),
@@ -62,7 +62,7 @@ def convert(source: str, options: Options) -> Conversion:
                         left_out["XML files that are not Pascal VOC's"] += 1
                         continue
                     image = album.named_like(file) or album.find(_text(tree, "filename") or stem(file.url), file.url)
-                    mask = masks.get(stem(file.url))
+                    mask = masks.get(_place(file))
                     items = enumerate(tree.findall("object"), 1)
                     instances = [_instance(item, at if mask else None, fields) for at, item in items]
                     height, width = (int(number(_text(tree, f"size/{side}") or "0")) for side in ("height", "width"))
@@ -75,6 +75,11 @@ def convert(source: str, options: Options) -> Conversion:
     left_out["images without an XML file"] = len(album.others(scene.image for scene in scenes))
     left_out["masks of classes"] = sum(parts(file.url)[-2] == _CLASS_MASKS for file in found)
     return convert_annotated(scenes, [*files, *lists], left_out + fields.left_out(source), options)
+
+
+def _place(file: storage.File) -> tuple[str, ...]:
+    """What `Annotations/a.xml` and `SegmentationObject/a.png` share."""
+    return (*parts(file.url)[:-2], stem(file.url))
 
 
 def _read(file: storage.File) -> bytes:

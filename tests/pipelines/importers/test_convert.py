@@ -174,6 +174,15 @@ def test_tfrecords_in_each_layout(imported, example, handmade, tmp_path, kind):
     assert members["000000000.json"]["objects"][1:] == [{"label": "3", "attributes": {"x": 0.5} | extra}]
 
 
+def test_objects_room_has_four_surfaces_and_no_factors(imported, example, handmade, tmp_path):
+    entities = np.array([0, 1, 2, 3, 4, 6])[handmade.pixels(1, (6, 6))[..., 0] % 6]
+    planes = (entities == np.arange(7)[:, None, None]) * np.uint8(255)
+    write(tmp_path / "a.tfrecords", tfrecord(example, {"image": handmade.pixels(0, (6, 6)), "mask": planes}))
+    members = imported("tfrecord", tmp_path / "a.tfrecords")
+    np.testing.assert_array_equal(members["000000000.mask.png"], (entities == 4) + 2 * (entities == 6))
+    assert len(members["000000000.truth.json"]["objects"]) == 2
+
+
 def test_a_damaged_tfrecord_is_refused(imported, example, tmp_path):
     whole = tfrecord(example, {"image": np.zeros(12, np.uint8), "mask": np.zeros(4, np.uint8), "visibility": [1.0]}) * 2
     for data, cause in [
