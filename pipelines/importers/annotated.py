@@ -8,7 +8,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from lcm.data.frames.cells import as_categories
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.importers.base import Conversion, T, blaming, jobs_of
@@ -50,6 +52,15 @@ def convert_annotated(
     )
     files = [*read, *(scene.image for scene in scenes), *(scene.mask.file for scene in scenes if scene.mask)]
     return Conversion(files, jobs, len(scenes), left_out)
+
+
+def spelled_alike(scenes: list[Annotated]) -> list[Annotated]:
+    """For formats in which a label is typed anew for each object: `Cat` and `cat` become one, as in a table."""
+    items = [each.item for scene in scenes for each in scene.instances or () if "label" in each.item]
+    labels = as_categories(pa.array([item["label"] for item in items], pa.string()))
+    for item, label in zip(items, labels.to_pylist(), strict=True):
+        item["label"] = label
+    return scenes
 
 
 def _once_each(scenes: Sequence[Annotated], left_out: Counter[str]) -> list[Annotated]:

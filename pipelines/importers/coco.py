@@ -171,7 +171,10 @@ def read_annotation(
     own = annotation | (extra if isinstance(extra, dict) else {"attribute": extra})
     own = {name: value for name, value in own.items() if name not in _STRUCTURE}
     shape = int(annotation["id"]) if panoptic else _segmentation(annotation.get("segmentation"))
-    x, y, width, height = map(float, annotation.get("bbox") or (0, 0, 0, 0))
+    try:
+        x, y, width, height = map(float, annotation.get("bbox") or (0, 0, 0, 0))
+    except (TypeError, ValueError):
+        raise Damage(f"the box {annotation['bbox']!r:.80} is not four numbers") from None
     box = (x, y, x + width, y + height) if annotation.get("bbox") and ((width and height) or not shape) else None
     box = box or (outline_bounds(shape) if isinstance(shape, list) else None)
     triples = np.array(annotation.get("keypoints") or [], np.float64).reshape(-1, 3).tolist()

@@ -17,7 +17,10 @@ _FORMATS = {
     "coco": (coco.convert, (*_REGIONS, "label", "images", "masks", "crowds")),
     "tfrecord": (tfrecord.convert, ("label",)),
     "table": (table.convert, tuple(TableOptions.model_fields)),
-    "folder": (folder.convert, (*_REGIONS, "label", "masks", "boxes")),
+    "folder": (
+        folder.convert,
+        (*_REGIONS, "label", "masks", "boxes", "drop", "missing", "decimal", "dates", "encoding"),
+    ),
     "voc": (voc.convert, (*_REGIONS, "label", "images")),
     "yolo": (yolo.convert, (*_REGIONS, "images")),
 }

@@ -55,10 +55,10 @@ class Fields:
         unwanted = self._bookkeeping.union(*(names for sign, names in _COMPANIONS.items() if sign in fields))
         self._dropped.update(name for name in fields if name in unwanted and name != label)
         kept = {name: fields[name] for name in fields if name not in unwanted and name not in (label, "track_id")}
-        text = word(known.get(label or "") if self._label else category)
+        text = (word(known.get(label or "") if self._label else category) or "").strip()
         if self._label and category is not None and (label in fields or label not in ("name", "category")):
             kept.setdefault("category", category)
-        item = ({} if text is None else {"label": text}) | make_object(kept, None)
+        item = ({"label": text} if text else {}) | make_object(kept, None)
         return item | ({"track": fields["track_id"]} if fields.get("track_id") is not None else {})
 
     def left_out(self, source: str) -> Counter[str]:

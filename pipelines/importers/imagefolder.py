@@ -7,15 +7,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from lcm.data.frames.cells import as_categories, read_values, tidy
+from lcm.data.frames.identifiers import plain_name
+from lcm.data.frames.sheet import Sheet, is_text
 from lcm.errors import InputError
 from pipelines import storage
+from pipelines.importers.annotated import spelled_alike
 from pipelines.importers.base import blaming, read_text, read_whole
 from pipelines.importers.coco import read_annotation
 from pipelines.importers.delimited import read_text as read_delimited
-from pipelines.importers.fields import Fields, typed
+from pipelines.importers.fields import Fields
 from pipelines.importers.layout import Album, below, folder_split
 from pipelines.importers.options import Options
 from pipelines.importers.pictures import read_header
@@ -28,31 +33,32 @@ METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 Row = dict[str, Any]
 
 _BOXES = ("bbox", "bboxes", "boxes", "box")
+_KNOWN = {plain_name(name): name for name in ("file_name", "objects", *_BOXES)}
 _CATEGORIES = ("category", "categories", "category_name", "label", "labels", "category_id", "class", "classes", "name")
-_NO_ATTRIBUTE = re.compile(r"(.*[_ ])?(id|index|idx|path|url|file_?name)|width|height|split|unnamed: 0", re.IGNORECASE)
+_NO_ATTRIBUTE = re.compile(
+    r"(.*[_ ])?(id|index|path|url|file_?name|text|caption|remarks?)|width|height|split|unnamed: 0", re.IGNORECASE
+)
 _OVERHANG = 1.05
 """Boxes that reach this far over an image, and are all valid as corners, are corners."""
 
 
 def read_metadata(file: storage.File, options: Options) -> list[Row]:
     """The rows of a metadata file; none if it has no `file_name`."""
-    rows: list[Row] = []
-    if file.url.lower().endswith(".jsonl"):
-        for at, line in enumerate(read_text(file).split("\n"), 1):
+    name = file.url.lower()
+    try:
+        if name.endswith(".parquet"):
+            rows = pyarrow.parquet.ParquetFile(pa.BufferReader(read_whole(file))).read().to_pylist()
+        elif name.endswith(".csv"):
+            cells = pa.table(read_delimited(read_whole(file), options).columns).to_pylist()
+            rows = [{name: _cell(text) for name, text in row.items() if text and text.strip()} for row in cells]
+    except (InputError, pa.ArrowException, OSError) as error:
+        raise InputError(f"{file.url}: {error}") from None
+    if name.endswith(".jsonl"):
+        rows = []
+        for at, line in enumerate(re.split(r"\r\n?|\n", read_text(file)), 1):
             with blaming(f"{file.url}, line {at}"):
                 rows += [dict(parse_json(line.encode()))] if line.strip() else []
-    else:
-        data = read_whole(file)
-        try:
-            if file.url.lower().endswith(".parquet"):
-                rows = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read().to_pylist()
-            else:
-                rows = pa.table(read_delimited(data, options).columns).to_pylist()
-                rows = [{name: _cell(name, text or "") for name, text in row.items()} for row in rows]
-        except (InputError, Damage, pa.ArrowException, OSError) as error:
-            raise InputError(f"{file.url}: {error}") from None
-    known = {"file_name", "objects", *_BOXES}
-    rows = [{name.lower() if name.lower() in known else name: value for name, value in row.items()} for row in rows]
+    rows = [{_KNOWN.get(plain_name(name), name): value for name, value in row.items()} for row in rows if row]
     return rows if any("file_name" in row for row in rows) else []
 
 
@@ -61,21 +67,21 @@ def described(
 ) -> list[Annotated]:
     """A scene for each row. Its other columns are scene attributes."""
     fields, scenes = Fields(options.label), []
-    columns = _scene_columns([row for rows in metadata.values() for row in rows], left_out)
+    try:
+        attributes = iter(_scene_attributes([row for rows in metadata.values() for row in rows], options, left_out))
+    except InputError as error:
+        raise InputError(f"{', '.join(file.url for file in metadata):.300}: {error}") from None
     for file, rows in metadata.items():
         if repeated := [
             name for name, times in Counter(str(row.get("file_name")) for row in rows).items() if times > 1
         ]:
-            raise InputError(
-                f"{file.url}: {repeated[0]!r} has several rows; give each image one, with its `objects` as lists"
-            )
-        for row in rows:
-            with blaming(where := f"{file.url}, image {row.get('file_name')!r}"):
+            raise InputError(f"{file.url}: {repeated[0]!r} has several rows; give it one, with its `objects` as lists")
+        listed = any(name in row for row in rows for name in ("objects", *_BOXES))
+        for at, row in enumerate(rows, 1):
+            with blaming(where := f"{file.url}, entry {at}"):
                 image = album.find(row["file_name"].strip(), file.url)
-                listed = "objects" in row or any(name in row for name in _BOXES)
                 instances = [_instance(item, fields, options.boxes) for item in _objects(row)] if listed else None
-            values = {name: row[name] for name in columns if row.get(name) is not None}
-            name = below(image, album.folder)
+            name, values = below(image, album.folder), next(attributes)
             scenes.append(
                 Annotated(
                     name, where, image, instances, split=folder_split(name), fields={"scene": values} if values else {}
@@ -84,32 +90,44 @@ def described(
     left_out += fields.left_out(album.folder)
     if options.boxes is None:
         _refuse_other_boxes(scenes)
-    return [scene._replace(size=SHARES) for scene in scenes] if _in_shares(scenes) else scenes
+    return spelled_alike([scene._replace(size=SHARES) for scene in scenes] if _in_shares(scenes) else scenes)
 
 
-def _cell(name: str, text: str) -> Any:
+def _cell(text: str) -> Any:
     """A CSV file holds lists as JSON, or as Python prints them."""
-    if not text.lstrip().startswith(("[", "{")):
-        return text if name.lower() == "file_name" else typed(text)
-    with suppress(Damage):
-        return parse_json(text.encode())
-    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return ast.literal_eval(text.strip())
+    if text.lstrip().startswith(("[", "{")):
+        with suppress(Damage):
+            return parse_json(text.encode())
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(text.strip())
     return text
 
 
-def _scene_columns(rows: Sequence[Row], left_out: Counter[str]) -> list[str]:
-    """Numbers, and words that recur. Captions and ids do not."""
-    kept = []
-    for name in dict.fromkeys(name for row in rows for name in row if name not in ("file_name", "objects")):
-        values = [row[name] for row in rows if row.get(name) is not None and name not in _object_columns(row)]
-        numbers = all(type(value) in (int, float) for value in values)
-        words = all(type(value) in (str, bool) for value in values) and 2 * len(set(values)) <= len(values)
-        if values and (numbers or words) and not _NO_ATTRIBUTE.fullmatch(name):
-            kept.append(name)
-        else:
-            left_out[f"values of the column {name!r}, which is no attribute"] += len(values)
-    return kept
+def _scene_attributes(rows: Sequence[Row], options: Options, left_out: Counter[str]) -> list[Row]:
+    """For each row. Cells are read as a table's are. Of the columns of text, those count whose values recur."""
+    rows = [
+        {name: row[name] for name in row if name not in ("file_name", "objects", *_object_columns(row))} for row in rows
+    ]
+    given = Counter(name for row in rows for name, value in row.items() if value is not None)
+    nested = {name for row in rows for name, value in row.items() if isinstance(value, list | dict)}
+    texts = {
+        name: tidy(
+            pa.array([None if row.get(name) is None else str(row[name]) for row in rows], pa.string()), options.missing
+        )
+        for name in sorted(given.keys() - nested - set(options.drop))
+        if not _NO_ATTRIBUTE.fullmatch(name)
+    }
+    columns, _ = read_values(Sheet(texts, np.arange(len(rows)) + 1, "entry"), texts, options, ())
+    columns = {name: as_categories(each) if is_text(each) else each for name, each in columns.items()}
+    kept = {
+        name: each.to_pylist()
+        for name, each in columns.items()
+        if not is_text(each) or 2 * len(each.drop_null().unique()) <= given[name]
+    }
+    left_out.update(
+        {f"values of the column {name!r}, which is no attribute": given[name] for name in given if name not in kept}
+    )
+    return [{name: values[at] for name, values in kept.items() if values[at] is not None} for at in range(len(rows))]
 
 
 def _object_columns(row: Row) -> Row:

@@ -70,6 +70,7 @@ class Album:
     its folder, or else in the nearest `images/` beside it. `skipped` are folders of masks."""
 
     def __init__(self, annotations: str, given: str | None, skipped: Iterable[str] = ()) -> None:
+        self._remedy = "" if given else "; give its folder with --images"
         folder = storage.parent(annotations) if storage.stat(annotations) else storage.absolute(annotations)
         if storage.name(folder).lower() in _ANNOTATION_FOLDERS:
             folder = storage.parent(folder)
@@ -88,7 +89,7 @@ class Album:
     def match(self, name: str, annotations: str) -> list[storage.File]:
         """The images that `name` may mean, whatever its ending. Of several, those with that ending, on the path
         given, in folders named like the annotations', in one that their name mentions, and in that letter case."""
-        path, origin = parts(name), parts(annotations)
+        path, origin = parts(name) or [""], parts(annotations)
         found = self._by_stem.get(key := stem(name) if is_image(name) else path[-1], [])
         if len(found) > _FEW_NAMESAKES:
             narrower = (self._by_folder.get((key, folder)) for folder in path[:-1] or origin[:-1])
@@ -112,7 +113,7 @@ class Album:
         found = self.match(name, annotations)
         if len(found) != 1:
             trouble = f"is both {found[0].url} and {found[1].url}" if found else f"is nowhere below {self.folder}"
-            raise InputError(f"{annotations}: the image {name!r} {trouble}; give its folder with --images")
+            raise InputError(f"{annotations}: the image {name!r} {trouble}{self._remedy}")
         return found[0]
 
     def named_like(self, annotation: storage.File) -> storage.File | None:

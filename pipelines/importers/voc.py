@@ -10,7 +10,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from lcm.errors import InputError
 from pipelines import storage
-from pipelines.importers.annotated import convert_annotated
+from pipelines.importers.annotated import convert_annotated, spelled_alike
 from pipelines.importers.base import LIMITS, Conversion, blaming, read_whole
 from pipelines.importers.fields import Fields, number, typed
 from pipelines.importers.layout import (
@@ -74,7 +74,7 @@ def convert(source: str, options: Options) -> Conversion:
         raise InputError(f"{source}: no Pascal VOC annotations; these are XML files that begin with <annotation>")
     left_out["images without an XML file"] = len(album.others(scene.image for scene in scenes))
     left_out["masks of classes"] = sum(parts(file.url)[-2] == _CLASS_MASKS for file in found)
-    return convert_annotated(scenes, [*files, *lists], left_out + fields.left_out(source), options)
+    return convert_annotated(spelled_alike(scenes), [*files, *lists], left_out + fields.left_out(source), options)
 
 
 def _place(file: storage.File) -> tuple[str, ...]:

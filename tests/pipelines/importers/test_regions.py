@@ -273,7 +273,7 @@ def test_voc_with_split_lists_masks_and_an_unannotated_image(tmp_path):
     for name in ("a", "b", "c"):
         write(tmp_path / f"JPEGImages/{name}.JPG", format="JPEG")
     write(tmp_path / "Annotations/a.xml", voc_file(extra="<ripe>0.5</ripe><part><name>top</name></part>"))
-    write(tmp_path / "Annotations/b.XML", windows(voc_file(size=(0, 0))))
+    write(tmp_path / "Annotations/b.XML", windows(voc_file(size=(0, 0)).replace("nut", " Nut")))
     for name, text in {"train": "a\n", "val": windows("b"), "trainval": "a\nb\n", "nut_val": "a -1\n"}.items():
         write(tmp_path / f"ImageSets/Main/{name}.txt", text)
     write(tmp_path / "SegmentationObject/b.png", np.where(np.arange(WIDTH) == 0, 255, IDS).astype(np.uint8))
@@ -443,7 +443,7 @@ def test_a_folder_in_another_format_names_its_importer(tmp_path, form, name, tex
 @pytest.mark.parametrize("name", ["metadata.jsonl", "Metadata.CSV"])
 def test_an_image_folder_with_metadata(tmp_path, name):
     objects = {"bbox": BOXES, "category": list(NAMES), "area": [1, 2], "id": [8, 9]}
-    row = {"file_name": "sub\\a.png", "objects": objects, "light": 0.5, "image_id": 3}
+    row = {"file_name": "sub\\a.png", "objects": objects, "light": "0,5", "image_id": 3, "caption": "two things"}
     text = (
         json.dumps(row) if name.endswith("l") else ",".join(row) + "\n" + ",".join(f'"{each}"' for each in row.values())
     )
