@@ -13,6 +13,7 @@ from cluster.arguments import heeds_settings, parse
 from cluster.commands import COMMANDS
 from lcm.errors import InputError
 from pipelines.settings import to_yaml
+from pipelines.text import printable_lines
 
 DONE, FAILED, BAD_INPUT = 0, 1, 2
 
@@ -61,5 +62,5 @@ def _speaks_for_itself(error: BaseException) -> bool:
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"lcm: {message}", file=sys.stderr)
+    print(printable_lines(f"lcm: {message}"), file=sys.stderr)
     return status

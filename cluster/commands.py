@@ -14,6 +14,7 @@ from lcm.errors import InputError
 from pipelines import storage
 from pipelines.importers.options import Options
 from pipelines.settings import Settings
+from pipelines.text import printable_lines
 from pipelines.training.status import Watch
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def demo(arguments: Namespace, settings: Settings) -> None:
         generate("tabletop", arguments.scenes, data, seed=settings.seed, progress=counting(watch, "generate"))
         if not _finished(folder, settings, shards := _shards(data)):
             _train(folder, settings, shards, watch)
-    print(describe_run(folder))
+    _say(describe_run(folder))
 
 
 def train(arguments: Namespace, settings: Settings) -> None:
@@ -43,11 +44,11 @@ def train(arguments: Namespace, settings: Settings) -> None:
     folder, shards = RunFolder(arguments.out), _shards(arguments.data)
     storage.probe(folder.url)
     if _finished(folder, settings, shards):
-        print("This run is already finished.")
+        _say("This run is already finished.")
     else:
         with _session(arguments, settings) as watch:
             _train(folder, settings, shards, watch)
-    print(describe_run(folder))
+    _say(describe_run(folder))
 
 
 def tune(arguments: Namespace, settings: Settings) -> None:
@@ -57,7 +58,7 @@ def tune(arguments: Namespace, settings: Settings) -> None:
         from tune.sweep import sweep
 
         result = sweep(settings, arguments.data, arguments.out, watch=watch)
-    print(result)
+    _say(result)
 
 
 def retrain(arguments: Namespace, settings: Settings) -> None:
@@ -69,14 +70,14 @@ def retrain(arguments: Namespace, settings: Settings) -> None:
         from pipelines.retraining.retrain import retrain
 
         outcome = retrain(settings, arguments.data, arguments.out, watch=watch)
-    print(outcome)
+    _say(outcome)
 
 
 def rollback(arguments: Namespace, settings: Settings) -> None:
     from pipelines.retraining.rollback import rollback
 
     storage.probe(arguments.registry)
-    print(rollback(arguments.registry, arguments.to))
+    _say(rollback(arguments.registry, arguments.to))
 
 
 def generate(arguments: Namespace, settings: Settings) -> None:
@@ -91,7 +92,7 @@ def generate(arguments: Namespace, settings: Settings) -> None:
         written = generate(
             arguments.world, arguments.scenes, arguments.out, **options, progress=counting(watch, "generate")
         )
-    print(f"Wrote {written.scenes:,} scenes to {written.url}")
+    _say(f"Wrote {written.scenes:,} scenes to {written.url}")
 
 
 def convert(arguments: Namespace, settings: Settings) -> None:
@@ -106,10 +107,10 @@ def convert(arguments: Namespace, settings: Settings) -> None:
         written = import_data(
             arguments.format, arguments.source, arguments.out, **options, progress=counting(watch, "import")
         )
-    print(f"Wrote {written.scenes:,} scenes to {written.url}")
-    print("Left out:" if written.left_out else "Left out: nothing")
+    _say(f"Wrote {written.scenes:,} scenes to {written.url}")
+    _say("Left out:" if written.left_out else "Left out: nothing")
     for what, count in written.left_out.items():
-        print("".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in f"  {count:,} {what}"))
+        _say(f"  {count:,} {what}")
 
 
 def check(arguments: Namespace, settings: Settings) -> None:
@@ -118,7 +119,7 @@ def check(arguments: Namespace, settings: Settings) -> None:
         from pipelines.check import check
 
         checked = check(arguments.data, settings.data, settings.supervision, progress=counting(watch, "check"))
-    print(checked.model_dump_json(indent=1) if arguments.json else checked.text())
+    _say(json.dumps(checked.model_dump(mode="json"), indent=1) if arguments.json else checked.text())
     if not checked.ok:
         raise InputError(f"{arguments.data}: training would stop at the problems above")
 
@@ -132,7 +133,7 @@ def infer(arguments: Namespace, settings: Settings) -> None:
         from pipelines.infer import infer
 
         inferred = infer(arguments.run, arguments.data, arguments.out, settings.data)
-    print(inferred)
+    _say(inferred)
 
 
 def evaluate(arguments: Namespace, settings: Settings) -> None:
@@ -143,32 +144,32 @@ def evaluate(arguments: Namespace, settings: Settings) -> None:
         from pipelines.evaluate import evaluate
 
         metrics = evaluate(arguments.run, arguments.data, settings.data)
-    print(json.dumps(metrics, indent=1) if arguments.json else describe_metrics(metrics))
+    _say(json.dumps(metrics, indent=1) if arguments.json else describe_metrics(metrics))
 
 
 def report(arguments: Namespace, settings: Settings) -> None:
     from tune.report import rewrite
 
     storage.probe(arguments.run)
-    print(rewrite(arguments.run))
+    _say(rewrite(arguments.run))
 
 
 def sample(arguments: Namespace, settings: Settings) -> None:
     from pipelines.compose import sample
 
     for line in sample(arguments.run, arguments.scenes, **_pick(arguments, "labels", "order", "seed", "out")):
-        print(line)
+        _say(line)
 
 
 def edit(arguments: Namespace, settings: Settings) -> None:
     from pipelines.compose import edit
 
     for line in edit(arguments.run, arguments.scene, arguments.changes or (), **_pick(arguments, "propagate", "out")):
-        print(line)
+        _say(line)
 
 
 def list_settings(arguments: Namespace, settings: Settings) -> None:
-    print(describe_settings())
+    _say(describe_settings())
 
 
 COMMANDS: dict[str, Callable[[Namespace, Settings], None]] = {
@@ -229,3 +230,8 @@ def _require_model(run: str) -> None:
 
 def _pick(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names}
+
+
+def _say(result: object) -> None:
+    """Results hold users' names, whose control characters a terminal would obey."""
+    print(printable_lines(str(result)))

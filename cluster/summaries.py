@@ -9,7 +9,7 @@ from lcm.graph import Edge
 from lcm.overrides import dotted
 from pipelines import storage
 from pipelines.settings import FIELDS, Settings
-from pipelines.text import printable
+from pipelines.text import printable, worth_showing
 
 if TYPE_CHECKING:
     from pipelines.training.folder import RunFolder
@@ -48,6 +48,7 @@ def describe_run(folder: "RunFolder") -> str:
 
 
 def describe_metrics(metrics: Mapping[str, float]) -> str:
+    metrics = worth_showing(metrics)
     return "\n".join(f"{name:<14}{metrics[name]:>9.4g}  {text}" for name, text in HEADLINES.items() if name in metrics)
 
 

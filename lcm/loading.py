@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import fsspec
 
+from lcm.checksums import reading
 from lcm.errors import InputError
 from lcm.model import Model
 from lcm.runs import HISTORY, MODEL
@@ -25,10 +26,10 @@ def resolve_run(url: str) -> str:
 def load_model(url: str) -> Model:
     run = resolve_run(url)
     filesystem, path = fsspec.url_to_fs(run, use_listings_cache=False)
-    try:
+    with reading(f"{run}/{MODEL}"):
+        if not filesystem.isfile(f"{path}/{MODEL}"):
+            raise InputError("no such file")
         model = Model.from_bytes(filesystem.cat_file(f"{path}/{MODEL}")).eval()
-    except (FileNotFoundError, InputError) as error:
-        raise InputError(f"{run}/{MODEL}: {error}") from error
     for name in HISTORY:
         with suppress(FileNotFoundError):
             model.history[name] = filesystem.cat_file(f"{path}/{name}")

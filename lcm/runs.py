@@ -57,4 +57,4 @@ def write_run(url: str, files: Mapping[str, bytes]) -> None:
     except OSError as error:
         for file in filter(filesystem.exists, begun):
             filesystem.rm_file(file)
-        raise InputError(f"{url}: {error.strerror or error}") from None
+        raise OSError(error.errno, error.strerror or str(error), url) from None

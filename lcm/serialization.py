@@ -7,16 +7,20 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any, Self, TypeVar
 
 import safetensors.torch
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
+from lcm.checksums import BLANK, Damaged, sealed, verify
 from lcm.errors import InputError
 
 T = TypeVar("T")
 
 
 class Packed(BaseModel):
-    """The record goes into the file's metadata as JSON, with a reference in place of each tensor."""
+    """The record goes into the file's metadata as JSON, with a reference in place of each tensor.
+
+    The file carries a checksum; see `lcm.checksums`.
+    """
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
@@ -36,11 +40,12 @@ class Packed(BaseModel):
             tensors[name := str(len(tensors))] = value.detach().cpu().contiguous().clone()
             return {"$tensor": name}
 
-        record = json.dumps(self.model_dump(), default=encode)
-        return safetensors.torch.save(tensors, metadata={"lcm": record})
+        record = json.dumps({"checksum": BLANK} | self.model_dump(), default=encode)
+        return sealed(safetensors.torch.save(tensors, metadata={"lcm": record}))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        verify(data)
         try:
             tensors = safetensors.torch.load(data)
             header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
@@ -50,10 +55,8 @@ class Packed(BaseModel):
             if record["format"] > cls.model_fields["format"].default:
                 raise InputError(f"the file has format {record['format']}, which needs a newer lcm-train")
             return cls.model_validate(cls.from_format_1(record) if record["format"] == 1 else record)
-        except (safetensors.SafetensorError, KeyError, ValidationError) as error:
-            raise InputError(
-                f"the file is damaged, or was not written by lcm-train ({type(error).__name__})"
-            ) from error
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise Damaged(f"the file is damaged, or was not written by lcm-train ({type(error).__name__})") from error
 
 
 def map_tensors(value: T, change: Callable[[Tensor], Tensor]) -> T:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 import lcm
 from lcm.errors import InputError
+from lcm.loading import resolve_run
 from lcm.model import Model
 from pipelines import storage
 from pipelines.applying import apply_models
@@ -19,6 +20,7 @@ from pipelines.data.mapping import Batch
 from pipelines.data.settings import DataSettings
 from pipelines.scene_table import scene_table
 from pipelines.shards.listing import fingerprint, list_shards
+from pipelines.training.folder import RunFolder
 
 # Readers of Parquet folders pass over names that start with an underscore.
 RECORD = "_inference.json"
@@ -44,7 +46,8 @@ def infer(run: str, data: str, out: str, settings: DataSettings) -> Inferred:
     storage.probe(run)
     storage.probe(out)
     model, shards, out = lcm.load(run), list_shards(data), storage.absolute(out)
-    record = {"format": 1, "model": hashlib.sha256(model.to_bytes()).hexdigest(), "data": fingerprint(shards)}
+    stored = RunFolder(resolve_run(run)).model_bytes()
+    record = {"format": 1, "model": hashlib.sha256(stored).hexdigest(), "data": fingerprint(shards)}
     _claim(out, record)
     staging = storage.join(out, STAGING)
     storage.remove(staging)

@@ -43,6 +43,8 @@ FIELDS = fields_of(Settings)
 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """A setting that an earlier version did not have, and so did not store, counts as having had its default."""
+    before = {name: value for name, value in dotted(Settings()).items() if name in after} | dict(before)
     return [
         f"{name} was {before.get(name, 'unset')} and is now {after.get(name, 'unset')}"
         for name in {**before, **after}

@@ -259,6 +259,8 @@ def _opened(url: str) -> Iterator[tuple[Any, str]]:
         code = errno.ENOENT if isinstance(error, FileNotFoundError) else error.errno
         if code in _CAUSES:
             raise InputError(f"{url}: {_CAUSES[code]}") from None
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OSError(f"{url}: {error.strerror}; make room on that disk, and repeat the command") from None
         raise
 
 

@@ -14,6 +14,9 @@ import pytest
 
 from cluster.session import answers, confine, connect
 
+# Scripts that tests start. The search for doctests would import them.
+collect_ignore = ["cluster/four_nodes.py", "lcm/training/two_workers.py"]
+
 
 def free_port():
     with socket.socket() as probe:

@@ -95,7 +95,7 @@ def _run_trials(
     if record.shares_perception:
         folder = RunFolder(ledger.path("perception"))
         train(settings, data, folder.url, until="perceive", results=False, watch=watch)
-        perception = storage.read(folder.path("model.safetensors"))
+        perception = folder.model_bytes()
     room = capacity(settings, left)
     searcher = OptunaSearcher(ledger, record.space, settings, room.trials, watch)
     trainable = ray.tune.with_parameters(run_trial, shared=Shared(ledger, settings, data, room.plan, perception))

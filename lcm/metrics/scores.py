@@ -11,12 +11,11 @@ from lcm.metrics.tally import Tally
 
 def score(tally: Tally, graph: Graph, true_graph: Graph | None = None) -> dict[str, float]:
     """Every metric that the tally and the true graph allow; one that cannot be measured is absent."""
+    samples = {"correlation": tally.attributes, "scene_correlation": tally.scene_attributes} if tally.estimated else {}
     correlations = {
-        **{f"correlation/{name}": value for name, value in match_attributes(tally.attributes).correlations.items()},
-        **{
-            f"scene_correlation/{name}": value
-            for name, value in match_attributes(tally.scene_attributes).correlations.items()
-        },
+        f"{kind}/{name}": value
+        for kind, sample in samples.items()
+        for name, value in match_attributes(sample).correlations.items()
     }
     scores = {
         "scenes": tally.scenes,
@@ -30,6 +29,7 @@ def score(tally: Tally, graph: Graph, true_graph: Graph | None = None) -> dict[s
         comparison = compare_graphs(in_true_names(graph, tally), true_graph)
         scores |= {f"f1_{scope}": comparison.f1(scope) for scope in SCOPES}
         scores |= {"shd": comparison.shd()} | {f"shd_{scope}": comparison.shd(scope) for scope in SCOPES}
+        scores |= {f"true_{scope}": sum(edge.scope == scope for edge in true_graph.edges) for scope in SCOPES}
     scores |= {
         "f1_per_scene": tally.relations.f1(),
         "predicate_ari": tally.relations.predicate_ari(),

@@ -10,12 +10,9 @@ from pipelines import storage
 from pipelines.data.mapping import read_batches
 from pipelines.data.settings import DataSettings
 from pipelines.evaluate import tally_models
-from pipelines.report import figures
 from pipelines.report.collecting import collect
 from pipelines.report.exhibits import EXHIBITS, Exhibits
 from pipelines.report.galleries import galleries
-from pipelines.report.graph_figure import draw_graph
-from pipelines.report.graphml import to_graphml
 from pipelines.report.run_page import write_report
 from pipelines.shards.listing import Shard, true_graph
 
@@ -31,9 +28,6 @@ def write_results(out: str, model: Model, shards: Sequence[Shard], settings: Dat
     metrics = score(tally, model.graph, exhibits.true_graph)
     write_metrics(metrics, out)
     storage.write(storage.join(out, EXHIBITS), exhibits.model_dump_json().encode())
-    storage.write(storage.join(out, "graph.graphml"), to_graphml(model.graph))
-    with figures.style():
-        storage.write(storage.join(out, "graph.png"), figures.png(draw_graph(model.graph)))
     write_report(out)
     return metrics
 

@@ -10,8 +10,10 @@ from pipelines import storage
 from pipelines.report import figures
 from pipelines.report.charts import draw_curves, draw_jacobian, stage_colours
 from pipelines.report.exhibits import EXHIBITS, Arrow, Exhibits, SceneGraph
-from pipelines.report.graph_figure import draw_graph
+from pipelines.report.graph_figure import draw_graph, graph_png
+from pipelines.report.graphml import to_graphml
 from pipelines.report.pages import write_page
+from pipelines.text import worth_showing
 from pipelines.training.folder import RunFolder
 
 METRICS = {
@@ -42,12 +44,13 @@ class Verdicts:
 
 
 def write_report(run: str) -> str:
-    """Write the run's `report.html`, and return its URL."""
+    """Write the run's `graph.graphml`, `graph.png` and `report.html`, and return the last one's URL."""
     folder = RunFolder(run)
     graph = folder.graph()
     exhibits = Exhibits.model_validate_json(storage.read_optional(folder.path(EXHIBITS)) or "{}")
-    metrics = json.loads(storage.read(folder.path("metrics.json")))
+    metrics = worth_showing(json.loads(storage.read(folder.path("metrics.json"))))
     rows, true, verdicts = folder.curves(), exhibits.true_graph, _verdicts(graph, exhibits)
+    storage.write(folder.path("graph.graphml"), to_graphml(graph))
     with figures.style():
         drawn = {
             "jacobian": draw_jacobian(exhibits.jacobian) if exhibits.jacobian else None,
@@ -62,6 +65,7 @@ def write_report(run: str) -> str:
             drawn["true"] = draw_graph(
                 true, verdicts.missing, [*true.attributes, *sorted(verdicts.predicates.values())]
             )
+        storage.write(folder.path("graph.png"), graph_png(graph))
         pictures = {name: figures.svg(figure) for name, figure in drawn.items() if figure is not None}
     colours = {name: figures.PALETTE[index % len(figures.PALETTE)] for index, name in enumerate(graph.predicates)}
     return write_page(

@@ -22,6 +22,7 @@ from pipelines.retraining.registry import Entry, Registry, State
 from pipelines.settings import Settings, override
 from pipelines.shards.listing import Settled, Shard, fingerprint, list_shards, settled_shards
 from pipelines.train import train
+from pipelines.training.folder import RunFolder
 from pipelines.training.status import Status, Watch, unwatched
 
 
@@ -70,7 +71,7 @@ def _retrain(settings: Settings, settled: Settled, registry: Registry, lease: Le
 
     decision = Decision(version=version, previous=previous, fingerprint=identity)
     try:
-        decision = _try_out(decision, current, settings, settled.shards, registry.candidate(version), vigilant)
+        decision = _try_out(decision, current, settings, settled.shards, registry, vigilant)
     except InputError:
         lease.renew()  # Losing the lock may be the cause: the new holder takes the candidate over.
         raise
@@ -121,9 +122,16 @@ def _in_mode_of(current: Model | None, settings: Settings) -> Settings:
 
 
 def _try_out(
-    decision: Decision, current: Model | None, settings: Settings, shards: Sequence[Shard], out: str, watch: Watch
+    decision: Decision,
+    current: Model | None,
+    settings: Settings,
+    shards: Sequence[Shard],
+    registry: Registry,
+    watch: Watch,
 ) -> Decision:
     watch(Status("read"))
+    out = registry.candidate(decision.version)
+    start = RunFolder(registry.version(decision.previous)).model_bytes() if decision.previous else None
     size = current.schema.image_size if current else None
     data = prepare(shards, settings.data, settings.supervision, image_size=size)
     if current is not None and (held_out := data.counts["publication"]) < FEWEST_SCENES:
@@ -131,7 +139,7 @@ def _try_out(
             f"too few scenes: {held_out} are held out to compare versions on, and {FEWEST_SCENES} are needed"
         )
     try:
-        train(settings, data, out, start=current.to_bytes() if current else None, watch=watch)
+        train(settings, data, out, start=start, watch=watch)
     except Diverged as error:
         if current is None:
             raise

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
+from lcm.checksums import reading, verify
 from lcm.errors import InputError
 from lcm.graph import Graph
-from lcm.runs import RunRecord
+from lcm.runs import MODEL, RunRecord
 from pipelines import storage
 from pipelines.config_files import apply_file
 from pipelines.settings import Settings, differences, to_yaml
@@ -44,7 +45,7 @@ class RunFolder:
 
     @property
     def trained(self) -> bool:
-        return storage.exists(self.path("model.safetensors"))
+        return storage.exists(self.path(MODEL))
 
     def record(self) -> RunRecord:
         try:
@@ -58,7 +59,16 @@ class RunFolder:
     def model(self) -> "Model":
         from lcm.model import Model  # It imports torch.
 
-        return Model.from_bytes(storage.read(self.path("model.safetensors")))
+        data = storage.read(self.path(MODEL))
+        with reading(self.path(MODEL)):
+            return Model.from_bytes(data)
+
+    def model_bytes(self) -> bytes:
+        """As they are stored. Digests are taken of these, since a model that is written anew may change its format."""
+        data = storage.read(self.path(MODEL))
+        with reading(self.path(MODEL)):
+            verify(data)
+        return data
 
     def graph(self) -> Graph:
         return Graph.model_validate_json(storage.read(self.path("graph.json")))
@@ -109,6 +119,9 @@ class RunFolder:
                 f"{self.url}: holds {state} run with other settings or data; choose another --out\n  "
                 + "\n  ".join(lines)
             )
+        if not self.trained:  # A model that was deleted is written again.
+            return record.model_copy(update={"status": "training", "reached": None})
+        self.model_bytes()
         return record
 
     def claim(self, settings: Settings, data: "Prepared", origin: str | None = None) -> RunRecord:

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import torch
 
+from lcm.checksums import reading
 from lcm.data.sources import Source
 from lcm.data.splits import Part
 from lcm.distributed import Communicator, SingleProcess
@@ -58,16 +59,12 @@ def _restore(job: Job, source: Source, comm: Communicator, device: torch.device 
     if not storage.exists(folder.path("run.json")):
         raise InputError(f"{folder.url}: the node {os.uname().nodename} cannot see it; use S3 or a shared disk")
     resumed = int(comm.broadcast(torch.tensor(max(folder.checkpoints(), default=0))))
-    trainer = Trainer(
-        job.settings.recipe,
-        job.schema,
-        source,
-        comm,
-        device,
-        start=Model.from_bytes(job.start) if job.start else None,
-        perception=Model.from_bytes(job.perception) if job.perception else None,
-        snapshot=storage.read(folder.checkpoint(resumed)) if resumed else None,
-    )
+    start, perception = (Model.from_bytes(data) if data else None for data in (job.start, job.perception))
+    snapshot = storage.read(folder.checkpoint(resumed)) if resumed else None
+    with reading(folder.checkpoint(resumed)) if resumed else nullcontext():
+        trainer = Trainer(
+            job.settings.recipe, job.schema, source, comm, device, start=start, perception=perception, snapshot=snapshot
+        )
     return trainer, resumed
 
 

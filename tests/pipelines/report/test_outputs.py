@@ -10,13 +10,17 @@ from xml.etree import ElementTree
 
 import networkx as nx
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from cluster.summaries import describe_metrics
+from lcm import fit as fit_frame
 from lcm import load
 from lcm.errors import InputError
 from lcm.graph import Edge, Evidence, Graph
+from lcm.metrics import Tally, score
 from lcm.worlds.tabletop import Tabletop
 from pipelines import evaluate as evaluation
 from pipelines import storage
@@ -25,6 +29,8 @@ from pipelines.data.mapping import read_batches
 from pipelines.data.prepared import prepare
 from pipelines.evaluate import evaluate, tally_models
 from pipelines.infer import infer
+from pipelines.report import figures
+from pipelines.report.graph_figure import captions, graph_png
 from pipelines.report.graphml import to_graphml
 from pipelines.report.results import write_results
 from pipelines.report.run_page import write_report
@@ -171,7 +177,8 @@ def test_evaluate_scores_every_scene_and_a_run_its_held_out_ones(trained, truths
     scores = evaluate(str(trained / "run"), str(trained / "data"), DATA)
     assert scores["scenes"] == len(truths)
     assert scores["f1_per_scene"] > 0.9
-    assert (scores["shd"], scores["mcc"]) == (0, pytest.approx(1))
+    assert scores["shd"] == 0
+    assert not [name for name in scores if name == "mcc" or "correlation" in name]
     held_out = json.loads((trained / "run/metrics.json").read_text())
     assert set(scores) == set(held_out) - {"format"}
     assert 40 < held_out["scenes"] < 120
@@ -275,3 +282,29 @@ def test_graphml_holds_parallel_edges_and_their_evidence():
     first, second = network[MARKUP]["x"].values()
     assert (first["oriented"], first["gain"], second["predicate"], second["strength"]) == (False, 9, "r0", 0.5)
     assert network.has_edge("scene:x", r"kind\x01")
+
+
+def test_names_that_no_font_has_can_be_told_apart():
+    def drawn(name):
+        with figures.style():
+            return graph_png(Graph(attributes=[name, "x"]))
+
+    assert len({drawn(name) for name in ("重量", "颜色", "\U00031350", "\U00031351")}) == 4
+    alike = [f"{'a' * 20}{middle}{'b' * 20}" for middle in "xy"]
+    assert len(set(captions(alike, 20).values())) == 2
+
+
+def test_escape_codes_reach_no_terminal(lcm, tmp_path):
+    label = "\x1b[31mred\x9b"
+    frame = pa.table({"label": [label] * 100, f"{label}size": np.random.default_rng(0).random(100)})
+    fit_frame(frame, settings={"structure.relax_steps": 0, "structure.joint_steps": 0}).save(tmp_path)
+    for words in ([], ["--labels", "other"], ["--order", "a on b"]):
+        _, out, err = lcm("sample", tmp_path, *words)
+        assert "[31mred" in out + err
+        assert (out + err).replace("\n", "").isprintable()
+
+
+def test_the_f1_of_a_scope_without_edges_is_not_shown():
+    graph = Graph(attributes=["a", "b"], edges=[Edge(cause="a", effect="b", scope="object")])
+    shown = describe_metrics(score(Tally(), graph, graph.model_copy(update={"edges": []})))
+    assert [line.split()[0] for line in shown.splitlines()] == ["f1_object", "shd"]

@@ -1,3 +1,5 @@
+import errno
+import os
 import struct
 from pathlib import Path
 
@@ -65,3 +67,33 @@ def test_workers_stop_when_another_command_takes_the_run_over(tmp_path, quick, s
 def test_a_folder_that_a_node_cannot_see_is_named(tmp_path, quick, small):
     with pytest.raises(InputError, match="shared disk"):
         fit(Job(quick, small.schema, str(tmp_path / "elsewhere")), small.source())
+
+
+def test_damage_is_named_and_its_remedy_works(tmp_path, quick, small):
+    folder, job = claimed(tmp_path, quick, small)
+    fit(job, small.source())
+    folder.finish()
+    model, checkpoint = tmp_path / "model.safetensors", Path(folder.checkpoint(*folder.checkpoints()))
+    whole, snapshot = model.read_bytes(), checkpoint.read_bytes()
+    model.write_bytes(whole[:-64] + b"x" * 64)
+    with pytest.raises(InputError, match=rf"^{model}: .*damaged.*delete it"):
+        folder.check(quick)
+    model.unlink()
+    folder, job = claimed(tmp_path, quick, small)
+    assert not folder.finished
+    checkpoint.write_bytes(snapshot[:-64] + b"x" * 64)
+    with pytest.raises(InputError, match=rf"^{checkpoint}: .*damaged.*starts again"):
+        fit(job, small.source())
+    checkpoint.write_bytes(snapshot)
+    fit(job, small.source())
+    assert model.read_bytes() == whole
+
+
+def test_a_full_disk_names_the_file(tmp_path, quick, small, monkeypatch):
+    def fill(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    _, job = claimed(tmp_path, quick, small)
+    monkeypatch.setattr(os, "fsync", fill)
+    with pytest.raises(OSError, match=rf"^{tmp_path}/metrics.jsonl: No space left"):
+        fit(job, small.source())
