@@ -11,10 +11,11 @@ from lcm.metrics.tally import Tally
 
 def score(tally: Tally, graph: Graph, true_graph: Graph | None = None) -> dict[str, float]:
     """Every metric that the tally and the true graph allow; one that cannot be measured is absent."""
-    samples = {"correlation": tally.attributes, "scene_correlation": tally.scene_attributes} if tally.estimated else {}
+    samples = {"correlation": tally.attributes, "scene_correlation": tally.scene_attributes}
     correlations = {
         f"{kind}/{name}": value
         for kind, sample in samples.items()
+        if graph.pinned_by != "attributes"  # Given attributes would only be compared with themselves.
         for name, value in match_attributes(sample).correlations.items()
     }
     scores = {

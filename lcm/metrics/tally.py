@@ -40,8 +40,6 @@ class Mean:
 @dataclass(frozen=True)
 class Tally:
     scenes: int = 0
-    estimated: int = 0
-    """Scenes whose attributes were read from pixels. Those that were given would only be compared with themselves."""
     nll: Mean = Mean()
     mse: Mean = Mean()
     fg_ari: Mean = Mean()
@@ -90,7 +88,6 @@ def measure(
     identity, rows = objects.identity.numpy(), list(known)
     return Tally(
         scenes=scenes,
-        estimated=0 if inference.masks is None else scenes,
         nll=Mean(float(inference.nll.sum()), sum(counts)),
         mse=_squared_error(inference.reconstruction, images),
         fg_ari=Mean.of([fg_ari(table) for table in tables.values()]),
