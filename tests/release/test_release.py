@@ -1,0 +1,115 @@
+"""What release 820e006 stored opens whole and gives its answers, and its commands go on with it."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from lcm import load
+from lcm.overrides import dotted
+from pipelines.settings import Settings, override
+from pipelines.training.folder import RunFolder
+from tests.release.write import ARCHIVE, COMMANDS, EDITS, USES
+
+pytestmark = pytest.mark.usefixtures("training_in_this_process")
+TRUE_EDGES = {("size", "finish"), ("size", "mass"), ("light", "mass"), ("x", "x")}
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+def agree(old, new, tolerance):
+    """Whether `new` holds all that `old` does. It may have further fields."""
+    if isinstance(old, dict):
+        return all(agree(value, new[name], tolerance) for name, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(agree(*pair, tolerance) for pair in zip(old, new, strict=True))
+    return new == (pytest.approx(old, rel=tolerance, abs=tolerance) if isinstance(old, float) else old)
+
+
+def succeed(lcm, line):
+    status, out, err = lcm(*line.split())
+    assert status == 0, (line, err)
+    return out
+
+
+def lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+@pytest.mark.parametrize(("run", "data"), USES.items())
+def test_a_stored_model_gives_the_answers_that_it_gave(lcm, run, data):
+    tolerance = 0.02 if run == "pixels" else 1e-4  # Networks run in bfloat16 on some CPUs.
+    old = pq.read_table(f"answers/{run}").drop_columns(["shard", "mask"]).to_pylist()
+    succeed(lcm, f"infer {run} --data {data} --out answers/{run}")
+    new = pq.read_table(f"answers/{run}").to_pylist()
+    assert agree(old, new, tolerance)
+    assert any(row["relations"] for row in old)
+
+    scores = json.loads(Path(f"answers/{run}.metrics.json").read_text())
+    if run != "pixels":  # These compared given attributes with themselves.
+        scores = {name: value for name, value in scores.items() if name != "mcc" and "correlation" not in name}
+    assert agree(scores, json.loads(succeed(lcm, f"evaluate {run} --data {data} --json")), tolerance)
+    drawn = succeed(lcm, f"sample {run} --scenes 4")
+    assert agree(lines(Path(f"answers/{run}.sample.jsonl").read_text()), lines(drawn), tolerance)
+    if run in EDITS:
+        edited = succeed(lcm, f"edit {run} {EDITS[run]}")
+        assert agree(lines(Path(f"answers/{run}.edit.jsonl").read_text()), lines(edited), tolerance)
+
+
+@pytest.mark.parametrize("run", ["run", "pixels"])
+def test_a_stored_model_keeps_its_graph_and_can_be_saved_anew(run):
+    load(run).save("copy")
+    assert agree(json.loads(Path(run, "graph.json").read_text()), load("copy").graph.model_dump(mode="json"), 0)
+    assert RunFolder("copy").record() == RunFolder(run).record()
+
+
+@pytest.mark.parametrize("name", ["shards", "pictures", "run", "sweep", "registry"])
+def test_the_command_that_wrote_something_leaves_it_as_it_is(lcm, name):
+    def contents():
+        kept = (file for file in Path(name).rglob("*.*") if "candidates" not in file.parts and "lock" not in file.name)
+        return {file: file.read_bytes() for file in kept}
+
+    before = contents()
+    out = succeed(lcm, COMMANDS[name])
+    assert contents() == before
+    assert name != "registry" or out.startswith("unchanged")
+
+
+@pytest.mark.parametrize("run", ["relaxing", "searching", "joining"])
+def test_an_interrupted_run_resumes(lcm, run):
+    folder = RunFolder(run)
+    (step,) = folder.checkpoints()
+    rows = [row for row in folder.curves() if row["step"] <= step]
+    succeed(lcm, COMMANDS[run])
+    assert folder.finished
+    assert folder.curves()[: len(rows)] == rows != []
+    assert {(edge.cause, edge.effect) for edge in folder.graph().edges} == TRUE_EDGES
+
+
+def test_an_interrupted_retraining_ends_and_can_be_rolled_back(lcm):
+    assert succeed(lcm, f"{COMMANDS['candidate']} --retrain.tolerance 9").splitlines()[-1].startswith("published")
+    succeed(lcm, "rollback registry")
+    assert json.loads(Path("registry/latest.json").read_text())["version"].startswith("0001")
+
+
+def test_a_sweep_gets_its_report_and_its_best_settings_train(lcm):
+    succeed(lcm, "report sweep")
+    assert Path("sweep/report.html").exists()
+    assert Path("sweep/best/report.html").exists()
+    succeed(lcm, "train --data shards --out sweep/best --config sweep/best.yaml")
+
+
+def test_every_setting_keeps_its_name_and_takes_its_value():
+    listed = (
+        line[2:].split(" ", 1) for line in Path("answers/settings.txt").read_text().splitlines() if line[0] == "-"
+    )
+    given = {name: json.loads(value) for name, value in listed}
+    assert len(given) == 55
+    assert given.items() <= dotted(override(Settings(), given)).items()
