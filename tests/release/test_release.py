@@ -45,7 +45,7 @@ def lines(text):
 
 @pytest.mark.parametrize(("run", "data"), USES.items())
 def test_a_stored_model_gives_the_answers_that_it_gave(lcm, run, data):
-    tolerance = 0.02 if run == "pixels" else 1e-4  # Networks run in bfloat16 on some CPUs.
+    tolerance = 5e-3 if run == "pixels" else 1e-4
     old = pq.read_table(f"answers/{run}").drop_columns(["shard", "mask"]).to_pylist()
     succeed(lcm, f"infer {run} --data {data} --out answers/{run}")
     new = pq.read_table(f"answers/{run}").to_pylist()
