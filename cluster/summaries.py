@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from lcm.graph import Edge
+from lcm.graph import Edge, Graph
 from lcm.overrides import dotted
 from pipelines import storage
 from pipelines.settings import FIELDS, Settings
@@ -27,18 +27,19 @@ HEADLINES = {
     "f1_per_scene": "each scene's relations (directed F1)",
     "predicate_ari": "predicates (ARI)",
 }
-_MOST_EDGES = 30
+_MOST_LINES = 30
 
 
 def describe_run(folder: "RunFolder") -> str:
     record = folder.record()
     graph = folder.graph()
     lines = [f"No graph is asserted: {graph.withheld}" if graph.withheld else f"Edges found: {len(graph.edges)}"]
-    if graph.unread:
-        lines.append(f"Not shown by the images, and so given no edges: {', '.join(map(repr, graph.unread))}")
-    lines += [f"  {_describe_edge(edge)}" for edge in graph.edges[:_MOST_EDGES]]
-    if len(graph.edges) > _MOST_EDGES:
+    if graph.from_annotations:
+        lines[0] += ", from the annotations"
+    lines += [f"  {_describe_edge(edge)}" for edge in graph.edges[:_MOST_LINES]]
+    if len(graph.edges) > _MOST_LINES:
         lines.append("  … and the rest in graph.json")
+    lines += _describe_readings(graph)
     if metrics := storage.read_optional(folder.path("metrics.json")):
         lines.append(f"On {record.scenes['validation']:,} held-out scenes:")
         lines.append(textwrap.indent(describe_metrics(json.loads(metrics)), "  "))
@@ -58,6 +59,23 @@ def describe_settings() -> str:
         f"--{name} {json.dumps(defaults[name])}\n" + textwrap.indent(textwrap.fill(field.description or "", 96), "    ")
         for name, field in FIELDS.items()
     )
+
+
+def _describe_readings(graph: Graph) -> list[str]:
+    """The worst first, so that a long list hides nothing that is null."""
+    scores = sorted(graph.readings, key=lambda each: (each.read, each.score or 0))
+    lines = ["Read from images, on held-out annotations (1 is perfect, 0 a blind guess):"] if scores else []
+    for each in scores[:_MOST_LINES]:
+        score = "" if each.score is None else f"{each.score:.2f} ± {each.error:.2f}"
+        absent = f"absent on {', '.join(map(printable, each.absent_on))}" if each.absent_on else ""
+        lines.append(f"  {each.of:<16}{score:>13}  {printable(each.name)}  {absent if each.read else 'not read: null'}")
+    if len(scores) > _MOST_LINES:
+        lines.append("  … and the rest in graph.json")
+    elif graph.unread and not scores:
+        lines.append(f"Not shown by the images, and so given no edges: {', '.join(map(repr, graph.unread))}")
+    if graph.misread:
+        lines.append(f"The objects found in images cannot be trusted: {graph.misread}")
+    return [line.rstrip() for line in lines]
 
 
 def _describe_edge(edge: Edge) -> str:

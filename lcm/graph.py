@@ -54,6 +54,21 @@ class Strengths(BaseModel):
     relation: dict[str, list[list[float]]] = {}
 
 
+class ReadingScore(BaseModel):
+    """How well a label or an attribute is read from images, on annotations that did not train the reading."""
+
+    name: str
+    of: Literal["label", "attribute", "scene attribute"]
+    score: float | None = None
+    """1 if perfect, and 0 if no better than a guess without the image. None where no annotation can tell."""
+    error: float | None = None
+    """The score's standard error."""
+    read: bool
+    """If not, it is null in every output."""
+    absent_on: list[str] = []
+    """The labels that do not have this attribute."""
+
+
 class Graph(BaseModel):
     format: Literal[1] = 1
     attributes: list[str]
@@ -64,7 +79,12 @@ class Graph(BaseModel):
     pinned_by: PinnedBy | None = None
     """What gives the attributes their meaning."""
     unread: list[str] = []
-    """Attributes that the images do not show well enough to be given edges."""
+    """Attributes that the images do not show well enough. They have edges only in a graph `from_annotations`."""
+    readings: list[ReadingScore] = []
+    from_annotations: bool = False
+    """Whether a model that reads images had enough annotated scenes to learn the graph from them alone."""
+    misread: str | None = None
+    """In such a graph, why the objects found in images cannot be trusted, if they cannot."""
     withheld: str | None = None
     """Why no graph is asserted, if none is."""
 

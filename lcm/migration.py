@@ -15,7 +15,8 @@ def model(old: Record) -> Record:
         data[axis] = [{"name": each["name"], "categories": each["words"]} for each in data[axis]]
     if structural is not None:
         structural = structural | {"expansion": structural["coding"], "structure": _structure(structural["structure"])}
-    return old | {"format": 2, "data": data, "encoder": sprites.from_format_1(old["vision"]), "structural": structural}
+    encoder = sprites.from_format_1(old["vision"], len(data["attributes"]), len(data["scene_attributes"]))
+    return old | {"format": 2, "data": data, "encoder": encoder, "structural": structural}
 
 
 def checkpoint(old: Record) -> Record:

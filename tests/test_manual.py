@@ -27,10 +27,13 @@ def commands(page):
 
 @pytest.fixture(scope="module")
 def demo(ray_session, tmp_path_factory, without_ray_train):
-    """A folder with a short run from pixels, and what the manual takes its reader to have."""
+    """A folder with a short run from pixels, and what the manual takes its reader to have.
+
+    Every scene is annotated, so that the graph does not depend on how well so short a run reads the images.
+    """
     folder = tmp_path_factory.mktemp("reader")
     for line in (
-        f"generate --world tabletop --scenes 1000 --annotate 0.2 --out {folder}/pictures",
+        f"generate --world tabletop --scenes 1000 --annotate 1 --out {folder}/pictures",
         f"train --data {folder}/pictures --out {folder}/runs/demo --perception.steps 400 --perception.batch_size 16 "
         "--structure.relax_steps 50 --structure.joint_steps 2",
         f"sample {folder}/runs/demo --scenes 1 --labels cube --out {folder}/one",

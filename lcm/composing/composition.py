@@ -54,7 +54,7 @@ def pictured(
     if (renderer := model.encoder.renderer) is None:
         return Composition(objects, triples)
     drawn = renderer.draw(objects, source, origin)
-    return Composition(objects, triples, drawn.image(), drawn.masks())
+    return Composition(drawn.objects, triples, drawn.image(), drawn.masks())
 
 
 def repeated_links(model: GenerativeModel, triples: Sequence[Triple], scenes: int, count: int) -> Links:

@@ -1,5 +1,7 @@
 """A bounded sample of a data set, spread over the workers, that is the same whatever their number."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -12,11 +14,16 @@ from lcm.randomness import Purpose, keyed_uniform
 _CHUNK = 512
 
 
-def draw_sample(source: Source, part: Part, comm: Communicator, objects: int) -> Scenes:
-    """This worker's share of the scenes that come first by hash, up to about `objects` objects over all workers."""
+def draw_sample(source: Source, part: Part, comm: Communicator, objects: int, *, annotations: bool = False) -> Scenes:
+    """This worker's share of the scenes that come first by hash, up to about `objects` objects over all workers.
+
+    With `annotations`, they are chosen among those that list attributes, and come without their images.
+    """
     batches: list[Scenes] = []
     held, last = 0.0, 1.0
     for batch in source.scan(part, _CHUNK):
+        if annotations:
+            batch = replace(batch, images=None)[batch.count > 0]
         if batch.images is None:  # with no image and no value, a scene would only take a place
             batch = batch[batch.values.isfinite().flatten(1).any(1) | (batch.count == 0)]
         batches.append(batch if last == 1 else batch[_turn(batch) <= last])

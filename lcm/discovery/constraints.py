@@ -1,8 +1,6 @@
 """Which edges a learner may and must assert: the paradigm, and the user's prior knowledge."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import networkx as nx
 
@@ -19,14 +17,6 @@ class Constraints:
     allowed: tuple[frozenset[Cause], ...]
     required: tuple[frozenset[Cause], ...]
     relations: bool
-
-    def without(self, variables: Collection[int]) -> Self:
-        """With no edge, unless required, into or out of the given attributes and scene attributes."""
-        allowed = (
-            required.union(each for each in allowed if target not in variables and each.variable not in variables)
-            for target, (allowed, required) in enumerate(zip(self.allowed, self.required, strict=True))
-        )
-        return replace(self, allowed=tuple(allowed))
 
     def respects(self, order: tuple[int, ...]) -> bool:
         """Whether no required cause comes after its effect."""

@@ -1,7 +1,7 @@
 """What the model and the training loop ask of perception. They hold an `Encoder`, and never ask which."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -12,7 +12,7 @@ from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
 from lcm.data.sources import Source
 from lcm.distributed import Communicator
-from lcm.graph import PinnedBy
+from lcm.graph import PinnedBy, ReadingScore
 
 Features = TypeVar("Features")
 
@@ -53,7 +53,7 @@ class Renderer(Protocol):
     """From attributes back to pictures."""
 
     def draw(self, objects: Scenes, source: Encoding | None = None, origin: Tensor | None = None) -> Encoding:
-        """An encoding whose `image` shows `objects`.
+        """An encoding whose `image` shows `objects`, less the attributes that the encoder leaves null.
 
         What attributes do not describe is taken from `source`, where each object had the slot `origin` [S, K], or −1.
         """
@@ -112,9 +112,13 @@ class Encoder(nn.Module, ABC):
         """Why the objects cannot be trusted to give a graph, if they cannot."""
         return None
 
-    def unread(self, spreads: Sequence[float]) -> list[int]:
-        """The attributes, then scene attributes, that are guessed more than read, given the spread of each."""
+    def validate(self, source: Source, comm: Communicator) -> list[ReadingScore]:
+        """Score the readings, once, before the graph is sought. From then on, what is not read is missing."""
         return []
+
+    def annotations_suffice(self) -> bool:
+        """Whether so many scenes list the attributes that it estimates, that the graph is better learnt from those."""
+        return False
 
     def assess(self, scenes: Scenes, comm: Communicator, recompose: Recompose) -> dict[str, Tensor]:
         """Scores on held-out scenes that need no truth."""

@@ -12,7 +12,8 @@ class OneHot:
     def __init__(self, attributes: Sequence[Attribute]) -> None:
         self.categorical = [bool(attribute.categories) for attribute in attributes]
         self.widths = [len(attribute.categories) or 1 for attribute in attributes]
-        self.width = sum(self.widths)
+        self.attributes, self.width = attributes, sum(self.widths)
+        self.numeric = [not each.categories for each in attributes for _ in each.categories or [0]]  # [width]
 
     def expand(self, values: Tensor) -> Tensor:
         """[..., D] -> [..., width]. NaN stays NaN."""
@@ -25,7 +26,3 @@ class OneHot:
         axes = zip(numbers.split(self.widths, -1), self.categorical, strict=True)
         columns = [block.argmax(-1, keepdim=True).to(block) if discrete else block for block, discrete in axes]
         return torch.cat([numbers[..., :0], *columns], -1)
-
-    def errors(self, errors: Tensor) -> Tensor:
-        """[width] -> [D]: the largest among each attribute's numbers."""
-        return torch.cat([errors[:0], *(block.amax(0, keepdim=True) for block in errors.split(self.widths))])

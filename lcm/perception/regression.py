@@ -4,6 +4,8 @@ An input that is merely correlated with an output would carry its own variation 
 search would take that for an edge. So terms are chosen one by one, and each must clearly lower the error.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -48,8 +50,11 @@ class SparseRegression(nn.Module):
         """[..., inputs] and one-hot [..., labels] -> [..., outputs]. A missing input counts as its mean."""
         return self._design(inputs, label) @ self.weights
 
-    def fit(self, inputs: Tensor, outputs: Tensor, label: Tensor | None = None, robust: bool = True) -> None:
-        """Rows are examples, and a missing output is NaN. `robust` discounts the rows that fit worst."""
+    def fit(self, inputs: Tensor, outputs: Tensor, label: Tensor | None = None, robust: Sequence[bool] = ()) -> None:
+        """Rows are examples, and a missing output is NaN. The `robust` outputs discount the rows that fit worst.
+
+        An indicator must not be one of them: the ones of a rare category would be its outliers.
+        """
         self.weights.zero_()
         self.error.zero_()
         if not len(inputs):
@@ -64,7 +69,9 @@ class SparseRegression(nn.Module):
         for index, output in enumerate(outputs.double().cpu().numpy().T):
             known = np.flatnonzero(np.isfinite(output))[:_MOST_ROWS]
             if len(known):
-                weights, self.error[index] = _fit(design[known], output[known], self.terms, robust)
+                weights, self.error[index] = _fit(
+                    design[known], output[known], self.terms, any(robust[index : index + 1])
+                )
                 self.weights[:, index].copy_(torch.from_numpy(weights))
 
     def _standardised(self, inputs: Tensor) -> Tensor:

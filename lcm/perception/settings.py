@@ -17,7 +17,7 @@ class PerceptionSettings(Section):
     window: int = Field(32, ge=16, le=128, multiple_of=8)
     """Side of the glimpse at each object, in pixels at `resolution`. An object and its shadow should fit."""
     max_objects: int = Field(10, ge=1, le=64)
-    """Most objects found in a scene, where the data lists none."""
+    """Most objects that training looks for in a scene, where the data lists none."""
     code_size: int = Field(6, ge=1, le=64)
     """Numbers that describe an object's shape and texture beyond its label."""
     code_cost: NonNegativeFloat = 0.5

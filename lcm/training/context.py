@@ -49,6 +49,13 @@ class Context:
     @cached_property
     def sample(self) -> Scenes:
         """This worker's share of the objects that the graph is learnt from."""
+        if not self.model.graph.from_annotations:
+            return self.readings()
+        objects = self.recipe.structure.search_objects
+        return draw_sample(self.source, "train", self.comm, objects, annotations=True).to(self.model.device)
+
+    def readings(self) -> Scenes:
+        """This worker's share of a sample of objects, as the encoder gives them."""
         model = self.model
         objects = self.recipe.structure.search_objects // (PIXEL_DISCOUNT if model.encoder.estimates else 1)
         scenes = draw_sample(self.source, "train", self.comm, objects)

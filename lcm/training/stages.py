@@ -21,6 +21,7 @@ from lcm.discovery.learner import Learner, Step
 from lcm.discovery.score import CrossValidatedScore
 from lcm.discovery.search import GreedySearch
 from lcm.distributed import SingleProcess
+from lcm.graph import Graph
 from lcm.randomness import Purpose, keyed_uniform
 from lcm.scm.basis import fit_expansion
 from lcm.scm.model import StructuralModel
@@ -32,6 +33,7 @@ from lcm.training.descent import descend
 from lcm.training.inheritance import earlier_edges, earlier_relations
 from lcm.training.optimiser import Group
 from lcm.training.prefetcher import Batch
+from lcm.training.reading_noise import with_reading_noise
 
 JOINT_RATE = 3e-3  # In units of each equation's noise, which may be a hundredth of its attribute's spread.
 JOINT_ENCODER_SHARE = 0.05  # Of the encoder's peak rate, so that the attributes keep their meaning.
@@ -49,6 +51,13 @@ class Stage(ABC):
     def _batches(self, size: int) -> Iterator[Scenes]:
         state, seed = self.context.state, self.context.recipe.seed
         return self.context.source.batches(size, len(STAGES) * seed + state.stage, state.stage_step)
+
+    def _resampled(self, first: int) -> Iterator[Scenes]:
+        """Batches of about `batch_size` scenes of the sample, from step `first` on."""
+        sample, recipe = self.context.sample, self.context.recipe
+        share = recipe.structure.batch_size / int(self.context.comm.sum(torch.tensor(len(sample))))
+        turns = (keyed_uniform(sample.identity, (Purpose.BATCH, recipe.seed, step), ()) for step in count(first))
+        return (sample[(turn < share).nonzero()[:, 0]] for turn in turns)
 
     def structural_terms(self, objects: Scenes) -> dict[str, Tensor]:
         g_z, state, settings = self.context.model.g_z, self.context.state, self.context.recipe.objective
@@ -83,7 +92,7 @@ class Relax(Stage):
     def steps(self) -> Iterator[Step]:
         context, model = self.context, self.context.model
         if model.structural is None:
-            model.graph = model.empty_graph(model.encoder.failure(context.source, context.comm))
+            model.graph = self._blank_graph()
             pooled = first_scenes(context.sample, context.comm, thresholds.EXPANSION_OBJECTS).gathered(context.comm)
             expansion, sizes = fit_expansion(pooled, model.found), pooled.count.clamp_min(0).bincount().double()
             dense = StructuralModel(expansion, dense_structure(expansion, context.constraints), sizes / sizes.sum())
@@ -95,14 +104,21 @@ class Relax(Stage):
         yield from learner.steps()
         context.state.estimate = learner.estimate
 
+    def _blank_graph(self) -> Graph:
+        """What the encoder can and cannot read, and so what the graph is to be learnt from."""
+        model, source, comm = self.context.model, self.context.source, self.context.comm
+        failure, readings = model.encoder.failure(source, comm), model.encoder.validate(source, comm)
+        fields = {
+            "readings": readings,
+            "unread": [each.name for each in readings if not each.read and each.of != "label"],
+        }
+        if model.encoder.annotations_suffice():
+            return model.empty_graph(None).model_copy(update=fields | {"from_annotations": True, "misread": failure})
+        return model.empty_graph(failure).model_copy(update=fields)
+
     def _minimise(self, parameters: list[Tensor], rate: float) -> Iterator[Step]:
-        """On batches of about `batch_size` scenes of the sample."""
-        context, sample, recipe = self.context, self.context.sample, self.context.recipe
-        share = recipe.structure.batch_size / int(context.comm.sum(torch.tensor(len(sample))))
-        batches = (
-            sample[(keyed_uniform(sample.identity, (Purpose.BATCH, recipe.seed, step), ()) < share).nonzero()[:, 0]]
-            for step in count(context.state.stage_step)
-        )
+        context, recipe = self.context, self.context.recipe
+        batches = self._resampled(context.state.stage_step)
         groups, steps = [Group(parameters, rate)], recipe.structure.relax_steps
         return descend(context, groups, steps, batches, lambda batch: self.structural_terms(batch.scenes))
 
@@ -115,16 +131,13 @@ class Search(Stage):
     def steps(self) -> Iterator[Step]:
         context, model, expansion = self.context, self.context.model, self.context.model.g_z.expansion
         assert context.state.estimate is not None
-        unread = model.encoder.unread([variable.scale for variable in expansion.variables[:-1]])
-        names = model.graph.attributes + model.graph.scene_attributes
-        model.graph = model.graph.model_copy(update={"unread": [names[index] for index in unread]})
-        constraints = context.constraints.without(unread)
+        constraints = context.constraints
         if model.graph.withheld:
             constraints = make_constraints(model.found, StructureSettings(paradigm="IF"))
 
         def scored(scenes: Scenes) -> CrossValidatedScore:
             table = Table.of(expansion, scenes, model.dtype, dither=True, folds=thresholds.FOLDS)
-            min_gain = context.recipe.structure.gain_floor(from_pixels=model.encoder.estimates)
+            min_gain = context.recipe.structure.gain_floor(model.encoder.estimates and not model.graph.from_annotations)
             return CrossValidatedScore(table, context.comm, constraints, min_gain)
 
         few, part = context.sample, (whole := scored(context.sample))
@@ -135,7 +148,10 @@ class Search(Stage):
         for step in learner.steps():
             context.state.estimate = learner.estimate
             yield step
-        structure = learner.estimate.structure.averaged(expansion)
+        structure = learner.estimate.structure
+        if model.graph.from_annotations:
+            structure = with_reading_noise(structure, scored(context.readings()))
+        structure = structure.averaged(expansion)
         model.structural = replace(model.g_z, structure=structure)
         model.graph = read_graph(model.graph, structure, learner.estimate.tests, context.strength_table(), context.comm)
 
@@ -156,11 +172,13 @@ class Joint(Stage):
             rate = JOINT_ENCODER_SHARE * recipe.perception.learning_rate
             groups.append(Group(list(encoder.parameters()), rate, clipped=True))
 
+        annotated = self._resampled(context.state.stage_step) if model.graph.from_annotations else None
+
         def terms(batch: Batch) -> dict[str, Tensor]:
             step = recipe.perception.steps + context.state.stage_step
             recompose = partial(model.g_z.recompose, salt=(Purpose.RECOMPOSITION, recipe.seed, step))
             own, objects = encoder.joint_losses(batch.scenes, batch.preprocessed, step, context.comm, recompose)
-            return own | self.structural_terms(objects)
+            return own | self.structural_terms(next(annotated) if annotated else objects)
 
         if groups:
             batches = self._batches((recipe.perception if encoder.trainable else recipe.structure).batch_size)

@@ -78,6 +78,8 @@ def _counterfactuals(model: Model, scenes: Scenes, seen: Inference) -> Iterator[
             at, parent = int(triples.scene[row]), int(triples.object[row])
             values, scene = seen.objects.values[..., column], scenes[at : at + 1]
             quartiles = values.nanquantile(values.new_tensor([0.25, 0.75]), interpolation="nearest")
+            if values[at, parent].isnan():
+                continue
             level = float(quartiles[(quartiles - values[at, parent]).abs().argmax()])
             change = Set(parent, cause, axes[column].categories[int(level)] if axes[column].categories else level)
             edits = model.edit(scene), model.edit(scene, change, propagate=False), model.edit(scene, change)

@@ -46,8 +46,9 @@ class Autoencoder(nn.Module):
 
     @torch.no_grad()
     def encode(self, images: Tensor) -> Decomposition:
-        """g_e on uint8 [S, H, W, 3], padded to `capacity`."""
-        batches = (self.preprocessor(images[rows]) for rows in self._chunks(len(images), self.preprocessor.frame))
+        """g_e on uint8 [S, H, W, 3], padded to `capacity` or to the most objects found, if those are more."""
+        chunks = self._chunks(len(images), self.preprocessor.frame, self.capacity)
+        batches = (self.preprocessor(images[rows]) for rows in chunks)
         return self._joined([self._measure(*self._detect(batch), batch) for batch in batches])
 
     @torch.no_grad()
@@ -77,7 +78,7 @@ class Autoencoder(nn.Module):
     def _detect(self, batch: Preprocessed) -> tuple[Slots, Sprites]:
         """Decode every peak, and keep those whose gain exceeds 2·smallest_object·σ(−height)."""
         residual = background_residual(batch.images, batch.backgrounds, self.preprocessor.contrast)
-        heights, points = peaks(self.detector(residual), self.capacity + 1)
+        heights, points = peaks(self.detector(residual), thresholds.MOST_OBJECTS, thresholds.CANDIDATE)
         needed = slots_needed(heights > thresholds.CANDIDATE)
         heights, points = heights[:, :needed], points[:, :needed]
         slots = _hardened(self.glimpse(residual, points, heights > thresholds.CANDIDATE).mean)
@@ -87,8 +88,10 @@ class Autoencoder(nn.Module):
         colours = layers.best_colours(batch.images.flatten(2))
         salient = saliency(batch.images, batch.backgrounds, self.decoder.shadow_weight())
         gains, _ = assign_credit(batch.images, salient, layers, colours, self.preprocessor.contrast)
-        chosen = slots.present & (gains > 2 * self.settings.smallest_object * (-heights).sigmoid())
-        places = _first(chosen := chosen & (chosen.cumsum(1) <= self.capacity))
+        margin = gains / (2 * self.settings.smallest_object * (-heights).sigmoid())
+        chosen = slots.present & (margin > 1)
+        chosen &= (chosen.cumsum(1) <= self.capacity) | (margin > thresholds.SURPLUS_MARGIN)
+        places = _first(chosen)
         return replace(slots, present=chosen).take(places), sprites.take(places)
 
     def _measure(self, slots: Slots, sprites: Sprites, batch: Preprocessed) -> Decomposition:
@@ -106,8 +109,9 @@ class Autoencoder(nn.Module):
         return Decomposition(replace(slots, colour=colours), batch.code, boxes, trusted)
 
     def _joined(self, parts: list[Decomposition]) -> Decomposition:
-        places = torch.arange(self.capacity, device=self.pretrained.device)
-        present = places < torch.cat([part.slots.present.sum(1, keepdim=True) for part in parts])
+        count = torch.cat([part.slots.present.sum(1, keepdim=True) for part in parts])
+        places = torch.arange(max(self.capacity, *(part.boxes.shape[1] for part in parts)), device=count.device)
+        present = places < count
         label, latents, boxes, trusted = (
             torch.cat([column[:, places.clamp_max(column.shape[1] - 1)] for column in columns])
             for columns in zip(*((p.slots.label, p.slots.latents, p.boxes, p.trusted) for p in parts), strict=True)
@@ -116,12 +120,12 @@ class Autoencoder(nn.Module):
         return Decomposition(Slots.from_latents(present, label, latents), background, boxes, present & trusted)
 
     def _trimmed(self, slots: Slots, size: Size) -> Iterator[tuple[slice, Slots]]:
-        for rows in self._chunks(len(slots.present), size):
+        for rows in self._chunks(len(slots.present), size, slots.present.shape[1]):
             yield rows, slots[rows, : slots_needed(slots.present[rows])]
 
-    def _chunks(self, scenes: int, size: Size) -> list[slice]:
+    def _chunks(self, scenes: int, size: Size, slots: int) -> list[slice]:
         """Small enough to stay in a CPU's cache, or in a GPU's memory; one even for no scenes."""
-        pixels = self.capacity * size[0] * size[1]
+        pixels = max(slots, 1) * size[0] * size[1]
         length = min(64, 1 + 2**22 // pixels) if self.pretrained.is_cpu else 1 + 2**25 // pixels
         return [slice(first, first + length) for first in range(0, max(scenes, 1), length)]
 

@@ -1,6 +1,5 @@
 """The sprite autoencoder as an `Encoder` and a `Renderer`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,7 +12,10 @@ from lcm.data.sources import Source
 from lcm.data.subsample import draw_sample, first_scenes
 from lcm.distributed import Communicator
 from lcm.errors import InputError
+from lcm.graph import ReadingScore
+from lcm.perception import annotations, scores
 from lcm.perception.interfaces import Encoder, Encoding, Recompose
+from lcm.perception.nulls import Nulls
 from lcm.perception.settings import PerceptionSettings
 from lcm.perception.sprites import named, thresholds
 from lcm.perception.sprites.anchored import AnchoredReadout
@@ -35,6 +37,13 @@ class SpriteEncoding(Encoding):
     background: Tensor  # [S, RANK]
     autoencoder: Autoencoder
     size: Size
+
+    @property
+    def observed(self) -> Scenes:
+        """Only the first objects, as many as training has slots for, so that all batches have one shape."""
+        objects, most = super().observed, self.autoencoder.capacity
+        labels, values = objects.labels[:, :most], objects.values[:, :most]
+        return replace(objects, count=objects.count.clamp_max(most), labels=labels, values=values)
 
     def masks(self) -> Tensor:
         return self.autoencoder.segment(self.slots, self.size)
@@ -62,6 +71,7 @@ class SpriteEncoder(Encoder):
         size = settings.code_size
         self.readout = AnchoredReadout(self.found, size) if anchored else named.NamedReadout(labels, size)
         self.inverse_readout = InverseReadout(self.found, size)
+        self.nulls = Nulls(self.found)
 
     @property
     def renderer(self) -> Self:
@@ -73,8 +83,13 @@ class SpriteEncoder(Encoder):
 
     @torch.no_grad()
     def draw(self, objects: Scenes, source: Encoding | None = None, origin: Tensor | None = None) -> SpriteEncoding:
+        label = torch.where(objects.labels < 0, self.nulls.labels.byte().argmax(), objects.labels)
         old = (source.objects, source.slots, source.background) if isinstance(source, SpriteEncoding) else None
-        slots, background = self.inverse_readout(objects, old, origin, self.autoencoder.preprocessor.contrast.dtype)
+        if old is not None and origin is not None:  # An object whose label is null keeps its look.
+            before = old[1].label.argmax(-1).gather(1, origin.clamp_min(0))
+            label = torch.where((objects.labels < 0) & (origin >= 0), before, label)
+        one_hot = nn.functional.one_hot(label, len(self.nulls.labels)).to(self.autoencoder.preprocessor.contrast)
+        slots, background = self.inverse_readout(objects := self.nulls(objects, label), one_hot, old, origin)
         return SpriteEncoding(objects, objects.present, slots, background, self.autoencoder, self.image_size)
 
     def centres(self, objects: Scenes) -> Tensor:
@@ -113,12 +128,9 @@ class SpriteEncoder(Encoder):
 
     @torch.no_grad()
     def calibrate(self, comm: Communicator) -> None:
-        assert self.calibration is not None, "call prepare() first"
-        scenes = self.calibration.to(self._device)
-        parts = self.autoencoder.encode(_images(scenes))
+        parts, scenes = self._calibration()
         self.readout.fit(self.autoencoder, parts, scenes)
-        encoding = self._describe(parts, scenes)
-        self.inverse_readout.fit(encoding.objects, encoding.trusted, encoding.slots, encoding.background)
+        self.inverse_readout.fit(self._describe(parts, scenes).objects, parts)
         _broadcast(self.readout, comm)
         _broadcast(self.inverse_readout, comm)
 
@@ -126,22 +138,47 @@ class SpriteEncoder(Encoder):
         scenes = self._visible(draw_sample(source, "train", comm, thresholds.CHECKED_OBJECTS).to(self._device))
         return binding_failure(self.autoencoder, _images(scenes), scenes.count, comm) or self._too_few_anchors()
 
-    def unread(self, spreads: Sequence[float]) -> list[int]:
-        errors = torch.cat([self.readout.error, self.readout.scene_error]).tolist()
-        attributes = (*self.found.attributes, *self.found.scene_attributes)
-        limits = [
-            thresholds.CATEGORY_ERROR if each.categories else spread
-            for each, spread in zip(attributes, spreads, strict=True)
-        ]
-        return [index for index, limit in enumerate(limits) if errors[index] > limit]
+    @torch.no_grad()
+    def validate(self, source: Source, comm: Communicator) -> list[ReadingScore]:
+        parts, scenes = self._calibration()
+        labels, attributes = self._label_skill(source, comm), self.readout.score(self.autoencoder, parts, scenes)
+        skills = comm.broadcast(torch.cat([labels, attributes], 1))
+        self.nulls.unread.copy_(scores.unread(skills))
+        if self.found.supervision == "anchored":
+            self.nulls.absent.copy_(annotations.absent_attributes(scenes, labels.shape[1]))
+        else:  # Reliability is only an upper bound of accuracy.
+            skills[:, labels.shape[1] :] = torch.nan
+        return self.nulls.described(skills)
+
+    def annotations_suffice(self) -> bool:
+        if self.calibration is None or self.found.supervision != "anchored":
+            return False
+        annotated = self.calibration.values[: thresholds.CALIBRATION_SCENES].isfinite().flatten(1).any(1)
+        return annotations.suffice(self.calibration, float(annotated.double().mean()), len(self.found.labels))
 
     def assess(self, scenes: Scenes, comm: Communicator, recompose: Recompose) -> dict[str, Tensor]:
         few = first_scenes(scenes, comm, thresholds.CHECKED_OBJECTS)
-        return {"recomposition": self._cc(self.autoencoder.encode(_images(few)), few, 0, comm, recompose)}
+        parts, most = self.autoencoder.encode(_images(few)), self.autoencoder.capacity
+        parts = replace(parts[:, :most], background=parts.background)
+        return {"recomposition": self._cc(parts, few, 0, comm, recompose)}
 
     @property
     def _device(self) -> torch.device:
         return self.autoencoder.pretrained.device
+
+    def _calibration(self) -> tuple[Decomposition, Scenes]:
+        assert self.calibration is not None, "call prepare() first"
+        scenes = self.calibration.to(self._device)
+        return self.autoencoder.encode(_images(scenes)), scenes
+
+    def _label_skill(self, source: Source, comm: Communicator) -> Tensor:
+        """[2, L], on validation scenes whose objects all have labels: the networks may know the others by heart."""
+        scenes = self._visible(draw_sample(source, "validation", comm, thresholds.CHECKED_OBJECTS).to(self._device))
+        scenes = scenes[(scenes.labels >= 0).sum(1) == scenes.count]
+        slots = self.autoencoder.encode(_images(scenes)).slots
+        listed = scenes.labels[..., None] == torch.arange(slots.label.shape[2], device=self._device)
+        counts = (comm.gather(each.sum(1).double()) for each in (slots.label * slots.present[..., None], listed))
+        return scores.skill(scores.label_terms(*counts), scores.clusters(replace(scenes, images=None).gathered(comm)))
 
     def _visible(self, scenes: Scenes) -> Scenes:
         """What this mode of supervision may read."""
@@ -150,16 +187,10 @@ class SpriteEncoder(Encoder):
         return replace(scenes, count=torch.full_like(scenes.count, -1), labels=scenes.labels[:, :0])
 
     def _describe(self, parts: Decomposition, scenes: Scenes) -> SpriteEncoding:
-        present = parts.slots.present
-        values, scene_values = self.readout(parts)
-        objects = replace(
-            scenes,
-            count=present.sum(1),
-            labels=torch.where(present & bool(self.found.labels), parts.slots.label.argmax(-1), -1),
-            values=torch.where(present[..., None], values.double(), torch.nan),
-            scene_values=scene_values.double(),
-            images=None,
-        )
+        present, label, (values, scene_values) = parts.slots.present, parts.slots.label.argmax(-1), self.readout(parts)
+        labels = torch.where(present & ~self.nulls.labels[label] & bool(self.found.labels), label, -1)
+        objects = replace(scenes, count=present.sum(1), labels=labels, images=None)
+        objects = self.nulls(replace(objects, values=values.double(), scene_values=scene_values.double()), label)
         return SpriteEncoding(objects, parts.trusted, parts.slots, parts.background, self.autoencoder, self.image_size)
 
     def _cc(self, parts: Decomposition, scenes: Scenes, step: int, comm: Communicator, recompose: Recompose) -> Tensor:

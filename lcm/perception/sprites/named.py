@@ -31,8 +31,6 @@ class NamedReadout(Readout[Decomposition]):
     axes: Tensor
     constants: Tensor  # NaN for an attribute that varies
     scene_varies: Tensor
-    error: Tensor
-    scene_error: Tensor
 
     def __init__(self, labels: int, code_size: int) -> None:
         super().__init__()
@@ -42,8 +40,6 @@ class NamedReadout(Readout[Decomposition]):
         self.register_buffer("axes", torch.zeros(2 + code_size + SHADE_CODE, _LATENTS))
         self.register_buffer("constants", torch.full((len(ATTRIBUTES),), torch.nan))
         self.register_buffer("scene_varies", torch.ones(_SCENE_LATENTS))
-        self.register_buffer("error", torch.zeros(len(ATTRIBUTES)))
-        self.register_buffer("scene_error", torch.zeros(_SCENE_LATENTS))
 
     def forward(self, parts: Decomposition) -> tuple[Tensor, Tensor]:
         slots, boxes = parts.slots, parts.boxes
@@ -54,10 +50,21 @@ class NamedReadout(Readout[Decomposition]):
 
     def fit(self, autoencoder: Autoencoder, parts: Decomposition, scenes: Scenes) -> None:
         """The attributes are defined once: a graph that was learnt on them must keep its meaning."""
-        if parts.trusted.any():
-            if not self.defined:
-                self._define(autoencoder, parts)
-            self._measure_error(autoencoder, parts[: thresholds.REDRAWN_SCENES])
+        if parts.trusted.any() and not self.defined:
+            self._define(autoencoder, parts)
+
+    def score(self, autoencoder: Autoencoder, parts: Decomposition, scenes: Scenes) -> Tensor:
+        """[2, D + G]: test-retest reliability, 1 − E(z' − z)² / 2 Var z, with z' read from z's drawing; and 0."""
+        parts = parts[: thresholds.REDRAWN_SCENES]
+        drawn = autoencoder.render(parts.slots, parts.background, autoencoder.preprocessor.size)
+        again = autoencoder.encode((255 * drawn).round().byte().permute(0, 2, 3, 1))
+        apart = torch.cdist(parts.slots.centre, again.slots.centre)
+        gap, nearest = apart.masked_fill(~again.slots.present[:, None], torch.inf).min(2)
+        (values, scene), (new_values, new_scene) = self(parts), self(again)
+        same = parts.trusted & (gap < thresholds.SAME_READING)
+        pairs = (values[same], new_values.take_along_dim(nearest[..., None], 1)[same]), (scene, new_scene)
+        ratios = [(new - old).square().sum(0) / (old - old.mean(0)).square().sum(0) for old, new in pairs]
+        return torch.nn.functional.pad(1 - torch.cat(ratios)[None].double() / 2, (0, 0, 0, 1))
 
     def _define(self, autoencoder: Autoencoder, parts: Decomposition) -> None:
         """Latents are principal components, with each input weighted by its effect on the picture."""
@@ -80,19 +87,6 @@ class NamedReadout(Readout[Decomposition]):
         self.scene_varies.copy_(_novelty(scene) > thresholds.LEAST_SCENE_SPREAD)
         self.defined.fill_(1)
 
-    def _measure_error(self, autoencoder: Autoencoder, parts: Decomposition) -> None:
-        """How much the attributes change when the model reads its own drawing: a lower bound of the true error."""
-        drawn = autoencoder.render(parts.slots, parts.background, autoencoder.preprocessor.size)
-        again = autoencoder.encode((255 * drawn).round().byte().permute(0, 2, 3, 1))
-        apart = torch.cdist(parts.slots.centre, again.slots.centre)
-        gap, nearest = apart.masked_fill(~again.slots.present[:, None], torch.inf).min(2)
-        (values, scene), (new_values, new_scene) = self(parts), self(again)
-        changes = (new_values.take_along_dim(nearest[..., None], 1) - values)[
-            parts.trusted & (gap < thresholds.SAME_READING)
-        ]
-        self.error.copy_(changes.square().mean(0).sqrt().nan_to_num())
-        self.scene_error.copy_((new_scene - scene).square().mean(0).sqrt())
-
 
 def _unnamed(slots: Slots) -> Tensor:
     return torch.cat([slots.shade, slots.code], -1)
@@ -113,6 +107,6 @@ def _novelty(columns: Tensor) -> Tensor:
     spreads = []
     for index, column in enumerate(columns.T):
         regression = SparseRegression(index, 1, 1).to(columns.device)
-        regression.fit(columns[:, :index], column[:, None], robust=False)
+        regression.fit(columns[:, :index], column[:, None])
         spreads.append(regression.error * (regression.error > thresholds.LEAST_NOVELTY * column.std(correction=0)))
     return torch.cat(spreads)

@@ -44,10 +44,11 @@ class Detector(nn.Module):
         return logits[:, : -(-height // CELL), : -(-width // CELL)]
 
 
-def peaks(heat: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def peaks(heat: Tensor, count: int, floor: float | None = None) -> tuple[Tensor, Tensor]:
     """Greedy non-maximum suppression of neighbouring cells: heights [S, count] and points [S, count, 2].
 
-    They need not be local maxima, so two overlapping objects under one long peak are both found.
+    They need not be local maxima, so two overlapping objects under one long peak are both found. With a `floor`, they
+    end early, at the first that is below it in every scene.
     """
     rows, columns = (torch.arange(side, device=heat.device) for side in heat.shape[1:])
     heights, cells = [], []
@@ -58,6 +59,8 @@ def peaks(heat: Tensor, count: int) -> tuple[Tensor, Tensor]:
         heat = heat.masked_fill(near, -torch.inf)
         heights.append(height)
         cells.append(torch.cat([column, row], 1))
+        if floor is not None and not (height > floor).any():
+            break
     return torch.stack(heights, 1), torch.stack(cells, 1) * CELL + CELL // 2
 
 

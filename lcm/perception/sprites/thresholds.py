@@ -24,6 +24,8 @@ LEAST_RESCALING = 0.12  # A smaller change of scale is not worth the blur and th
 # Detection.
 CANDIDATE = -1.5  # The logit above which a peak is decoded. It is lenient, since the reconstruction then decides.
 PEAK_WIDTH, SAME_OBJECT = 1.5, 3.0  # The target's standard deviation, and twice that: a nearer peak is the object's.
+MOST_OBJECTS = 255  # In a scene at inference: as many as a mask of bytes can number.
+SURPLUS_MARGIN = 3  # A prior on the count: an object past the most that training saw needs this many times the gain.
 BOOTSTRAP_STEPS = 100  # In which saliency stands in for the untrained detector.
 DARKEST_SHADOW = 0.45  # The least factor on the background that still passes for a shadow.
 SHADOW_DISCOUNT, SHADOW_TINT = 0.15, 2.5  # A darker background is weak evidence of an object, and a tinted one strong.
@@ -46,7 +48,7 @@ TRUSTED_VISIBLE, TRUSTED_ERROR = 0.6, 0.25  # With less showing, or a larger mea
 
 # Whether slots have bound to objects. Runs that fail lie far beyond these shares, and those that succeed far within.
 LEAST_EXPLAINED, LEAST_TRUSTED, MOST_MISCOUNTED = 0.5, 0.4, 0.3
-CHECKED_OBJECTS = 1_000  # They give each share to about 0.015.
+CHECKED_OBJECTS = 1_000  # They give each share to about 0.015, and also score the labels.
 
 # The readout without annotations.
 LEAST_SPREADS = (0.0, 0.0, 0.003, 0.01, 0.03, 0.03, 0.6, 0.6, 0.6)  # By attribute. Less is the encoder's own noise.
@@ -58,4 +60,5 @@ SAME_READING = 2  # The distance within which an object and the reading of its d
 FEWEST_ANCHORS = 30  # Annotated objects. Fewer cannot choose among the inputs.
 SCENE_CODES = 4  # The leading components of the background, from which an object's attribute may be read too.
 MISMATCH = 9.0  # The most that one attribute, or the label, can cost a match: three standard errors, squared.
-CATEGORY_ERROR = 0.35  # Of a category's indicator. A blind guess between two equally common ones errs by 0.5.
+MOST_LEVELS, LEVEL_REPEATS = 6, 4  # A number with so few values, each seen so often, is read as the nearest of them.
+FOLDS = 5  # Of the cross-validation that scores it. Each fit has 80% of the annotations, so scores are a little low.

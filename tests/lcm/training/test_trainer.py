@@ -87,11 +87,3 @@ def test_a_stored_model_loads_whole_and_a_damaged_one_is_refused(stacked, stacke
         (tmp_path / "model.safetensors").write_bytes(bad)
         with pytest.raises(InputError, match=message):
             lcm.load(tmp_path)
-
-
-def test_an_attribute_that_perception_only_guesses_gets_no_edge(stacked, monkeypatch):
-    monkeypatch.setattr("lcm.perception.given.GivenAttributes.unread", lambda *_: [0])
-    graph = finish(Trainer(RECIPE, stacked.schema, MemorySource(stacked.scenes[:400]))).graph
-    assert graph.unread == ["height"]
-    assert graph.edges
-    assert all("height" not in (edge.cause, edge.effect) for edge in graph.edges)

@@ -45,8 +45,6 @@ def test_objects_and_their_attributes_are_read_in_the_users_units(encoder, data)
     assert (read[:, 0] == true[:, 0]).float().mean() > 0.9
     errors = (read - true).abs().median(0).values
     assert (errors[1:] < torch.tensor([7, 0.006, 7])).all()
-    assert (errors[1:] < encoder.readout.error[1:]).all()
-    assert (encoder.readout.error[1:] < 10 * errors[1:]).all()
     assert (encoding.objects.scene_values - data.held_out.scene_values).abs().max() < 0.05
     assert encoding.objects.values[~encoding.objects.present].isnan().all()
 

@@ -22,7 +22,7 @@ def test_regression_ignores_outliers_and_an_input_that_is_only_correlated():
     outputs[:12] += 3
     outputs[12:50, 0] = math.nan
     regression = SparseRegression(3, 3, 2)
-    regression.fit(inputs, outputs, label)
+    regression.fit(inputs, outputs, label, robust=[True, True])
     assert (regression(inputs, label) - true).abs().mean(0).max() < 0.015
     assert torch.equal(regression(inputs, label), regression(inputs + torch.tensor([1, 0, 0]), label))
 
