@@ -53,13 +53,7 @@ def by_name(columns: Iterable[tuple[str, Column]]) -> dict[str, Column]:
 def frame_columns(frame: Any) -> list[tuple[str, Column]]:
     """The columns of a pandas, Polars or Arrow frame. The named levels of pandas' index are columns too."""
     if narwhals.dependencies.is_pandas_dataframe(frame):
-        if (
-            frame.index.name is None
-            and frame.index.dtype.kind in "fO"
-            and frame.size
-            and frame.iloc[:, -1].isna().all()
-        ):
-            raise InputError("the last column is empty and the first is the index; read the file with index_col=False")
+        _refuse_values_in_index(frame)
         levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
         columns = [*((name, frame.index.get_level_values(name)) for name in levels), *frame.items()]
         return [(_joined(name), _from_pandas(column)) for name, column in columns]
@@ -108,6 +102,13 @@ def is_readable(column: Column) -> bool:
     """Whether a flattened column holds numbers, times or text, and not bytes or the like."""
     kind = column.type
     return kind in (pa.string(), pa.float64()) or pa.types.is_integer(kind) or pa.types.is_temporal(kind)
+
+
+def _refuse_values_in_index(frame: Any) -> None:
+    """Where rows are longer than the header, `pandas.read_csv` moves their first cells into an index with no name."""
+    unnamed = frame.size and frame.index.names[0] is None and frame.index.dtype.kind in "fO"
+    if unnamed and (frame.index.nlevels > frame.shape[1] or frame.iloc[:, -1].isna().all()):
+        raise InputError("the index holds the file's first cells; skip the title, or read with index_col=False")
 
 
 def _whole(column: pa.Array | pa.ChunkedArray) -> Column:
