@@ -45,6 +45,8 @@ class Reading:
     truth: bool = False
     part: Part | None = None
     split: Split = Split()  # noqa: RUF009
+    known: frozenset[str] = frozenset()
+    """The names of a trained model's attributes."""
 
 
 class Piece(NamedTuple):
@@ -162,7 +164,7 @@ def _decode(reader: Reader, piece: Piece, span: range, reading: Reading) -> Chun
             rows = rows_of(reading.part, identities(names))
         entries, positions = [entries[at] for at in rows], [positions[at] for at in rows]
     images = np.empty((len(entries), *size, 3), np.uint8) if size else None
-    as_record = partial(decode_record, limits=settings)
+    as_record = partial(decode_record, limits=settings, known=reading.known)
     as_image = partial(decode_image, size=size, max_pixels=settings.max_pixels)
     keys: list[str] = []
     records, sizes, truths, problems, kept = [], [], [], [], []

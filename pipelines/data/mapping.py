@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
@@ -13,6 +13,7 @@ from lcm.data.schema import Schema
 from lcm.data.splits import Part
 from lcm.errors import InputError
 from pipelines.data.chunk import Chunk, Truth
+from pipelines.data.conforming import conformed
 from pipelines.data.decoding import Piece, Reading, cut_into_pieces, is_slight, read_piece, undamaged
 from pipelines.data.ingest import describe
 from pipelines.data.settings import DataSettings
@@ -58,12 +59,15 @@ class _Batcher:
     def __init__(self, schema: Schema, settings: DataSettings, truth: bool, part: Part | None, size: int) -> None:
         self._schema, self._size = schema, size
         self._reading = Reading(settings, schema.image_size, schema.supervision != "none", truth, part, schema.split)
+        known = frozenset(each.name for each in (*schema.attributes, *schema.scene_attributes))
+        self._reading = replace(self._reading, known=known)
         self.allowance = Allowance(settings.skip_bad)
         self.scenes = self.annotated = 0
 
     def batches(self, piece: Piece) -> Iterator[Batch]:
         for chunk in map(undamaged, read_piece(self._reading, piece)):
             self.allowance.spend(chunk.problems)
+            chunk = conformed(chunk, self._schema)
             self._check_names(chunk)
             self.scenes += len(chunk)
             self.annotated += chunk.annotated

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from lcm.data.frames.cells import category_places
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Attribute, Schema
 from lcm.data.splits import Places
@@ -75,6 +76,5 @@ def _fill(target: NDArray[np.float64], columns: dict[str, Column], axes: Sequenc
 
 
 def _recode(column: Column, words: Sequence[str]) -> NDArray[np.float64]:
-    places = {word: at for at, word in enumerate(words)}
-    codes = np.array([*map(places.get, column.categories), None], np.float64)
+    codes = np.array([*category_places(column.categories, words), None], np.float64)
     return codes[np.nan_to_num(column.values, nan=-1).astype(np.int64)]

@@ -1,7 +1,5 @@
 """What every importer takes and gives."""
 
-import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -53,12 +51,6 @@ def make_object(fields: dict[str, Any], label: str | None) -> dict[str, Any]:
     attributes = flatten({name: value for name, value in fields.items() if name != label}, LIMITS.max_attributes)
     text = word(fields.get(label)) if label else None
     return ({} if text is None else {"label": text}) | {"attributes": attributes}
-
-
-def make_key(name: str) -> str:
-    """A name as a key. What a tar or a WebDataset reader would take for structure is escaped as in a URL."""
-    name = unicodedata.normalize("NFC", name)
-    return re.sub(r"[%.\\\x00-\x1f\udc80-\udcff]|^/|/$|/(?=/)|_(?=_MACOSX)", lambda m: f"%{ord(m[0]) & 255:02X}", name)
 
 
 def choose_field(wanted: str, fields: Iterable[str], flag: str, where: str) -> str:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, ImageOps
 
+from lcm.data.frames.keys import make_key
 from lcm.errors import InputError
 from pipelines import storage
-from pipelines.importers.base import LIMITS, blaming, make_key
+from pipelines.importers.base import LIMITS, blaming
 from pipelines.shards.images import Size, decode_image, encode_png, open_image
 from pipelines.shards.problems import Damage
 from pipelines.shards.reader import IMAGE_TYPES

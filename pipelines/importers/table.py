@@ -57,10 +57,12 @@ def _samples(table: ObjectTable) -> Iterator[Sample]:
         "group": table.groups,
         "time": None if table.times is None else table.times.tolist(),
     }
-    starts = table.starts.tolist()
+    starts, set_aside = table.starts.tolist(), _records(table.set_aside)
     for at, key in enumerate(table.keys):
+        rows = slice(starts[at], starts[at + 1])
         found = {name: values[at] for name, values in fields.items() if values and values[at] is not None}
-        yield Sample(key, {"objects": objects[starts[at] : starts[at + 1]]} | found)
+        truth = {"objects": objects[rows]} | found
+        yield Sample(key, truth, record=truth | {"set_aside": set_aside[rows]} if set_aside else None)
 
 
 def _records(columns: dict[str, pa.Array]) -> list[dict[str, Any]]:

@@ -1,6 +1,8 @@
-"""A sheet of an Excel or OpenDocument workbook as columns."""
+"""A sheet of an Excel workbook as columns."""
 
 import io
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,17 +15,18 @@ from lcm.data.frames.sheet import Sheet, by_name
 from lcm.errors import InputError
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-"""How .xlsx and .ods files begin, and how .xls files do."""
+"""How .xlsx files begin, and how .xls files do."""
 
 
 def read_workbook(data: bytes, options: TableOptions) -> Sheet:
     """A formula gives its stored result, and cells that are merged downwards each hold the value."""
     try:
-        sheet = _choose_sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), options.sheet)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        sheet = _choose_sheet(book, options.sheet)
         rows: list[Any] = sheet.to_python(preserve_errors=True)
-        merged = sheet.merged_cell_ranges if b"opendocument" not in data[:128] else None
+        merged = sheet.merged_cell_ranges
     except CalamineError as error:
-        raise InputError(f"this is no workbook, or a damaged one: {error}") from None
+        raise InputError(f"this is no Excel workbook, or a damaged one: {error}") from None
     top, left = sheet.start or (0, 0)
     for (first, column), (last, _) in merged or ():
         if first >= top and 0 <= column - left < sheet.width:
@@ -40,19 +43,23 @@ def read_workbook(data: bytes, options: TableOptions) -> Sheet:
         raise InputError(f"--columns gives {len(names)} names for {sheet.width} columns")
     columns = [_column([row[at] for row in rows[start:]]) for at in range(sheet.width)]
     lines = top + 1 + np.arange(start, len(rows))
-    return Sheet(by_name(zip(names, columns, strict=True)), lines, left_out={"lines above the header": above})
+    left_out = {"rows above the header": above, f"sheets other than {sheet.name!r}": len(book.sheet_names) - 1}
+    return Sheet(by_name(zip(names, columns, strict=True)), lines, left_out=left_out)
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
+    """The `wanted` one, or else the only visible one that holds anything, or any number."""
+    load = partial(book.get_sheet_by_name, load_merged_cells=True)
     if wanted in book.sheet_names:
-        return book.get_sheet_by_name(str(wanted))
+        return load(str(wanted))
     shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
-    sheets = [book.get_sheet_by_name(each.name) for each in book.sheets_metadata if (each.typ, each.visible) == shown]
+    sheets = [load(each.name) for each in book.sheets_metadata if (each.typ, each.visible) == shown]
     if not (filled := [sheet for sheet in sheets if sheet.height]):
         raise InputError("the workbook is empty")
-    if wanted or len(filled) > 1:
+    tables = [sheet for sheet in filled if float in map(type, chain(*sheet.to_python(nrows=SAMPLED_ROWS)))] or filled
+    if wanted or len(tables) > 1:
         raise InputError(f"give --sheet, with one of {', '.join(repr(sheet.name) for sheet in filled):.300}")
-    return filled[0]
+    return tables[0]
 
 
 def _column(cells: list[Any]) -> pa.Array:

@@ -14,6 +14,7 @@ from pipelines.shards.manifest import MANIFEST, UNFINISHED, Contents, Manifest, 
 from pipelines.shards.tar import pack
 
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
+_SHOWN = ("objects", "scene", "group", "time", "set_aside")
 _OUTDATED = "another version of lcm wrote this, and read the source differently; choose a new folder"
 
 Progress = Callable[[int, int], None]
@@ -156,7 +157,7 @@ def _write_shard(url: str, job: Job, first: int, annotate: float, compare: bool)
 def _members(sample: Sample, annotated: bool) -> list[tuple[str, bytes | None]]:
     """Training may see every label, and the attributes and regions of scenes that are annotated or have no image."""
     known = sample.truth if sample.record is None else sample.record
-    shown = {name: value for name, value in (known or {}).items() if name in ("objects", "scene", "group", "time")}
+    shown = {name: value for name, value in (known or {}).items() if name in _SHOWN}
     if sample.image and not annotated:
         shown.pop("scene", None)
     if sample.image and not annotated and "objects" in shown:

@@ -3,6 +3,7 @@
 import json
 import math
 import reprlib
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -40,8 +41,13 @@ def parse_json(data: bytes) -> Any:
         raise Damage(f"bad JSON: {error}") from None
 
 
-def decode_record(data: bytes, limits: Limits) -> Record:
-    return _record(parse_json(data), limits)
+def decode_record(data: bytes, limits: Limits, known: Collection[str] = ()) -> Record:
+    """What the table importer `set_aside` for each object is an attribute if its name is `known` to a model."""
+    record = _record(content := parse_json(data), limits)
+    if known and type(content.get("set_aside")) is list:
+        for attributes, aside in zip(record.attributes, content["set_aside"], strict=False):
+            attributes |= {name: cell for name, cell in flatten(aside, limits.max_attributes).items() if name in known}
+    return record
 
 
 def decode_truth(data: bytes, limits: Limits) -> dict[str, Any]:

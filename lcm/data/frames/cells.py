@@ -183,13 +183,11 @@ def _possible_marks(sheet: Sheet, name: str, text: Column, decimal: str | None, 
         decorated = pc.match_substring_regex(text, _DECORATED_NUMBER)
         if not numeric and 2 * pc.or_(pc.or_(*fits.values()), decorated).true_count < max(present, 1):
             return ""
-        if 2 * decorated.true_count > present:
-            ending = pc.replace_substring_regex(text, r"[-+\d., ]", "")
-            sheet.refuse(
-                name,
-                pc.and_(pc.not_equal(ending, ending.drop_null()[0]), pc.or_(decorated, fits[best])),
-                "has another unit than the cells above; convert them to one",
-            )
         why = f"is not a plain number with the decimal mark {best!r}, as the column needs"
-        sheet.refuse(name, pc.invert(fits[best]), f"{why}; see --missing, --categories and --drop")
+        why += "; see --missing, --categories and --drop"
+        if 2 * decorated.true_count > present:
+            sheet.refuse(name, pc.invert(pc.match_substring_regex(text, r"\d")), why)
+            units = pc.replace_substring_regex(text, r"[-+\d., ]", "")
+            sheet.refuse(name, pc.not_equal(units, units.drop_null()[0]), "has another unit than the cells above")
+        sheet.refuse(name, pc.invert(fits[best]), why)
     return decimal or "".join(mark for mark in fits if fits[mark].true_count == present)

@@ -13,7 +13,7 @@ from lcm.data.frames.sheet import MAX_CATEGORIES, Column, is_text
 from lcm.data.frames.table import ObjectTable
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Attribute, Schema
-from lcm.data.splits import identities
+from lcm.data.splits import Places, Split, group_identities, identities
 from lcm.errors import InputError
 
 
@@ -25,12 +25,19 @@ def to_scenes(table: ObjectTable, schema: Schema | None = None) -> tuple[Scenes,
     """
     count, objects = np.diff(table.starts), len(table.rows)
     labels = pa.nulls(objects, pa.string()) if table.labels is None else table.labels
+    places = Places(
+        identities(table.keys),
+        group_identities(table.groups or [None] * len(table)),
+        np.full(len(table), np.nan) if table.times is None else table.times,
+        np.arange(len(table)),
+    )
     schema = schema or Schema(
         supervision="attributes",
         attributes=_attributes(table.attributes),
         scene_attributes=_attributes(table.scene_attributes),
         labels=_categories("label", labels),
         max_objects=int(count.max()),
+        split=Split.of(places),
     )
     present = np.arange(max(schema.max_objects, count.max())) < count[:, None]
     padded_labels = np.full(present.shape, -1)
@@ -38,7 +45,7 @@ def to_scenes(table: ObjectTable, schema: Schema | None = None) -> tuple[Scenes,
     values = np.full((*present.shape, len(schema.attributes)), np.nan)
     values[present] = _matrix(table.attributes, schema.attributes, objects)
     scenes = Scenes(
-        identity=torch.from_numpy(identities(table.keys)),
+        **{name: torch.tensor(column) for name, column in places._asdict().items()},
         count=torch.from_numpy(count),
         labels=torch.from_numpy(padded_labels),
         values=torch.from_numpy(values),

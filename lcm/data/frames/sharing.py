@@ -23,9 +23,9 @@ def is_shared(column: Column, scenes: Codes) -> bool:
     return len(agree) * (1 - chance) >= _CONVINCING_ROWS and (agree.all() or agree.mean() - chance >= _SHARED_AGREEMENT)
 
 
-def majority(column: Column, scenes: Codes) -> tuple[Column, NDArray[np.bool_]]:
-    """The value [S] that most cells of each scene hold, or null; and which cells [N] hold another."""
-    codes, count = codes_of(column), scenes.max() + 1
+def majority(column: Column, scenes: Codes, count: int) -> tuple[Column, NDArray[np.bool_]]:
+    """The value [count] that most cells of each scene hold, or null; and which cells [N] hold another."""
+    codes = codes_of(column)
     pairs, present = joint_codes([scenes, codes]), codes >= 0
     wins = present & (2 * np.bincount(pairs)[pairs] > np.bincount(scenes[present], minlength=count)[scenes])
     rows = np.full(count, -1)

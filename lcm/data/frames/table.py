@@ -193,7 +193,7 @@ class _Reader:
             if name not in shared:
                 of_objects[meant] = column
                 continue
-            of_scenes[meant], differing = majority(column, cut.scenes)
+            of_scenes[meant], differing = majority(column, cut.scenes, len(cut.keys))
             if self._schema and 2 * differing.sum() > len(column):
                 self._sheet.refuse(name, differing, "differs within its scene, but the model knows it as the scene's")
             self._count(f"cells of column {name!r}: they differ from the rest of their scene", differing.sum())

@@ -1,3 +1,8 @@
+import gzip
+import io
+from datetime import datetime, timedelta
+
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -48,6 +53,17 @@ SAVED = {
     "letter case": CLEAN.replace("scene,label", "Scene ID,LABEL").replace("2,cube", "2.0,Cube"),
     "missing as a word": CLEAN.replace(",,", ",N/A,"),
     "typography": CLEAN.replace("-", "−").replace("é", "e\u0301"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "carriage returns": CLEAN.replace("\n", "\r"),
+    "aligned with spaces": "Objects of the first of two days\n" + CLEAN.replace(",,", ",NA,").replace(",", " \t  "),
+    "spaces and decimal commas": GERMAN.replace(";;", ";NA;").replace(";", " "),
+    "NumPy's header": "# " + CLEAN.replace(",,", ",nan,").replace(",", " "),
+    "quotes after spaces": "\n".join(", ".join(f'"{cell}"' for cell in row.split(",")) for row in CLEAN.splitlines()),
+    "some trailing separators": CLEAN.replace("4,red", "4,red,,"),
+    "a margin": "".join(f",,{line},\n" for line in CLEAN.splitlines()),
+    "repeated header": CLEAN.replace("2,cube", "scene,label,x,size,tone\n2,cube"),
+    "comment and footnote": CLEAN.replace("2,cube", "# checked\n2,cube") + "\nSource: our lab,,,,\n",
+    "units": CLEAN.replace("1200.25", "1200.25 kg").replace(",4,", ",4kg,"),
     "row numbers": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
 }
 
@@ -78,6 +94,15 @@ def test_a_table_as_people_save_it_gives_the_clean_scenes(read, form):
         (CLEAN.partition("\n")[2], "every column a name"),
         (CLEAN.partition("\n")[0], "no rows"),
         (CLEAN.encode("utf-16"), "save it as CSV UTF-8"),
+        (CLEAN.encode("utf-16-le").replace(b"\xe9", b"e"), "--encoding"),
+        (CLEAN.encode("cp1252"), "--encoding"),
+        (gzip.compress(CLEAN.encode())[:-9], "gzip file is damaged"),
+        (b"PK\x03\x04 and no more", "workbook"),
+        ("66 96\n28 91\n", "line 1 holds the value '66'.*--columns"),
+        ("s1,cube,3\ns1,cube,4\ns2,ball,5\n", "line 1 holds the value 's1'.*--columns"),
+        (CLEAN.replace("red\n2", '"red\n2').replace("blue", '"blue'), "line 2: a quote"),
+        (CLEAN.replace("red\n2", '"dark\nred"\n\n2').replace("1.125", "*"), "line 5, column 'x': '\\*'.*--missing"),
+        (pa.table([[1], [2]], names=["a", "a"]), "two columns are named 'a'"),
         ("", "empty"),
         ("scene,x\n" + "1,2\n" * 256, "has 256 rows"),
     ],
@@ -117,3 +142,60 @@ def test_a_column_that_never_differs_within_a_scene_belongs_to_the_scene(read):
     scene = read("\n".join(["scene,light,x,rare,constant", *rows]))["3"]
     assert scene["scene"] == {"light": 0.75}
     assert scene["objects"][1] == {"attributes": {"x": 7, "rare": 0, "constant": 9}}
+
+
+def test_options_read_what_is_refused_without(read):
+    assert read(CLEAN.encode("cp1252"), encoding="cp1252") == read(CLEAN.encode("utf-16"), encoding="utf-16") == SCENES
+    assert read(CLEAN.partition("\n")[2], columns="scene,label,x,size,tone") == SCENES
+    assert read(CLEAN.replace(",,", ",*,"), missing="*") == read(CLEAN.replace(",,", ",-99.0,"), missing=-99) == SCENES
+    assert read(CLEAN.replace("\n", ",1 2 3\n").replace("tone,1 2 3", "tone,junk"), drop="Junk") == SCENES
+    with pytest.raises(InputError, match="--columns gives 2 names for the 5 cells of line 1"):
+        read(CLEAN.partition("\n")[2], columns="a,b")
+
+
+def test_scenes_keep_the_order_of_the_file_and_carry_their_group_and_time(read):
+    scenes = read("walk,t,x\nb,2,0.5\na,1.5,0.25\nb,2,0.75\nb,1,1\n", group="walk", time="t")
+    found = [(key, scene["group"], scene["time"], len(scene["objects"])) for key, scene in scenes.items()]
+    assert found == [("b/2", "b", 2, 2), ("a/1%2E5", "a", 1.5, 1), ("b/1", "b", 1, 1)]
+
+
+def test_everything_left_out_is_counted_with_its_reason(tmp_path):
+    rows = "".join(f"{n},{n + 7},{n / 3},see page {n},\n" for n in range(12))
+    (tmp_path / "table.csv").write_text(f"Title\n,id,x,Notes,spare\n{rows},,,,\n")
+    assert table.convert(str(tmp_path), Options()).left_out == {
+        "lines above the header": 1,
+        "empty rows": 1,
+        "cells of column 'Unnamed: 0': row numbers": 12,
+        "cells of column 'id': ids": 12,
+        "cells of column 'Notes': remarks": 12,
+        "cells of column 'spare': empty": 12,
+    }
+
+
+def saved(book):
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def test_a_workbook_gives_the_scenes_of_its_one_sheet_of_numbers(read):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Objects")
+    rows = [[], ["Objects"], ["scene", "label", "x", "size", "tone"], [1, "café", -0.25, None, "blue"]]
+    for row in [*rows[:3], [1, "cube", 0.5, 1200.25, "red"], [2, None, 1.125, "4", "red"], [], rows[3]]:
+        sheet.append([None, *row])
+    sheet.merge_cells("C4:C5")
+    assert read(saved(book)) == SCENES
+
+    other = book.create_sheet("Times")
+    other.append(["start", "took"])
+    other.append([datetime(1970, 1, 2, 0, 1), timedelta(days=1, minutes=2)])
+    other.append([datetime(1970, 1, 3), 7])
+    with pytest.raises(InputError, match="give --sheet, with one of 'Sheet', 'Objects'"):
+        read(saved(book))
+    other["B3"] = timedelta(seconds=7)
+    found = [scene["objects"][0]["attributes"] for scene in read(saved(book), sheet="Times").values()]
+    assert found == [{"start": 86460, "took": 86520}, {"start": 172800, "took": 7}]
+    sheet["D5"] = "#DIV/0!"
+    with pytest.raises(InputError, match="row 5, column 'x': '#DIV/0!'"):
+        read(saved(book), sheet="Objects")
