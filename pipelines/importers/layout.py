@@ -88,7 +88,8 @@ class Album:
 
     def match(self, name: str, annotations: str) -> list[storage.File]:
         """The images that `name` may mean, whatever its ending. Of several, those with that ending, on the path
-        given, in folders named like the annotations', in one that their name mentions, and in that letter case."""
+        given, in folders named like the annotations', in one that their name mentions, in `images/`, and in that
+        letter case."""
         path, origin = parts(name) or [""], parts(annotations)
         found = self._by_stem.get(key := stem(name) if is_image(name) else path[-1], [])
         if len(found) > _FEW_NAMESAKES:
@@ -103,6 +104,7 @@ class Album:
                 (Counter(folders) & Counter(origin[:-1])).total(),
                 len(_shared([folders[::-1], origin[-2::-1]])),
                 folders[-1] in origin[-1] if folders else False,
+                any(folder in _IMAGE_FOLDERS for folder in parts(below(file, self.folder))),
                 storage.name(file.url).startswith(name.rpartition("/")[2]),
             )
 

@@ -1,5 +1,6 @@
 """YOLO: a text file for each image, with a line for each object, in shares of the image's width and height."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -48,28 +49,10 @@ class _Classes(NamedTuple):
 
 
 def convert(source: str, options: Options) -> Conversion:
-    named = storage.stat(source)
-    root = storage.parent(source) if named else source
-    texts = find_files(root, lambda name: name.endswith((*_YAML, ".txt", *_NAME_LISTS)))
-    root = root if storage.exists(root) else common_folder(texts)
-    classes = _classes([named] if named else texts, root)
-    elsewhere = storage.absolute(classes.path if classes.path.startswith("/") else storage.join(root, classes.path))
-    if (
-        not any("labels" in parts(file.url)[:-1] for file in texts)
-        and elsewhere != root
-        and storage.is_local(root)
-        and storage.exists(storage.join(elsewhere, "labels"))
-    ):
-        root, texts = elsewhere, find_files(elsewhere, lambda name: name.endswith(".txt"))
+    root, texts, classes = _data_set(source)
     album, lists = Album(root, options.images), [file for file in texts if is_split_list(file)]
     left_out: Counter[str] = Counter()
-    labels: dict[storage.File, storage.File] = {}
-    for file in texts:
-        if file.url.lower().endswith(".txt") and not file.url.lower().endswith(_NAME_LISTS) and file not in lists:
-            if (image := album.named_like(file)) is None:
-                left_out["label files without an image"] += "labels" in parts(file.url)[:-1]
-            elif labels.setdefault(image, file) != file:
-                raise InputError(f"{image.url} has the labels {labels[image].url} and {file.url}; name one data set")
+    labels = _labels_of_images(texts, album, left_out)
     if not labels:
         raise InputError(
             f"{source}: no label file is named like an image below {album.folder}; give their folder with --images"
@@ -89,6 +72,37 @@ def convert(source: str, options: Options) -> Conversion:
             split = folder_split(below(image, album.folder)) or splits.get(stem(image.url), "")
             scenes.append(Annotated(storage.name(image.url), where, image, instances, SHARES, split=split))
     return convert_annotated(scenes, [*labels.values(), *lists, *filter(None, [classes.file])], left_out, options)
+
+
+def _data_set(source: str) -> tuple[str, list[storage.File], _Classes]:
+    """The folder, its text files and its classes. A YAML file away from any labels leads to them by its `path`."""
+    named = storage.stat(source)
+    root = storage.parent(source) if named else source
+    texts = find_files(root, lambda name: name.endswith((*_YAML, ".txt", *_NAME_LISTS)))
+    root = root if storage.exists(root) else common_folder(texts)
+    classes = _classes([named] if named else texts, root)
+    if storage.is_local(root) and not any("labels" in parts(file.url)[:-1] for file in texts):
+        elsewhere = storage.absolute(os.path.join(root, classes.path))
+        if storage.exists(storage.join(elsewhere, "labels")):
+            return elsewhere, find_files(elsewhere, lambda name: name.endswith(".txt")), classes
+    return root, texts, classes
+
+
+def _labels_of_images(
+    texts: Sequence[storage.File], album: Album, left_out: Counter[str]
+) -> dict[storage.File, storage.File]:
+    labels: dict[storage.File, storage.File] = {}
+    strays = []
+    for file in texts:
+        if file.url.lower().endswith((*_YAML, *_NAME_LISTS)) or is_split_list(file):
+            continue
+        if (image := album.named_like(file)) is None:
+            strays.append(storage.parent(file.url))
+        elif labels.setdefault(image, file) != file:
+            raise InputError(f"{image.url} has the labels {labels[image].url} and {file.url}; name one data set")
+    folders = {storage.parent(file.url) for file in labels.values()}
+    left_out["label files without an image"] = sum(url in folders or "labels" in parts(url) for url in strays)
+    return labels
 
 
 def _classes(files: Sequence[storage.File], root: str) -> _Classes:

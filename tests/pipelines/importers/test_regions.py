@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from pycocotools import mask as rle
 
 from lcm.errors import InputError
+from pipelines import storage
 from pipelines.importers import coco, folder, voc, yolo
 from pipelines.importers.options import Options
 
@@ -285,6 +286,18 @@ def test_voc_with_split_lists_masks_and_an_unannotated_image(tmp_path):
     assert [count(left_out, words) for words in ("without an XML", "parts", "bookkeeping")] == [1, 2, 12]
 
 
+def test_a_data_set_on_s3_gives_the_scenes_that_it_does_on_disk(tmp_path, s3):
+    write(tmp_path / "images/val/a.jpg")
+    write(tmp_path / "set/labels/val/a.txt", yolo_file())
+    write(tmp_path / "set/data.yaml", "path: .\nnames: [nut, no]")
+    write(tmp_path / "set/Annotations/a.xml", voc_file())
+    storage.copy(str(tmp_path), s3)
+    for importer in (yolo, voc):
+        scenes = read(importer, f"{s3}/set")[0]
+        assert scenes == read(importer, tmp_path / "set")[0]
+        assert scenes["a"].truth == {"objects": OBJECTS}
+
+
 def test_boxes_are_clipped_and_those_off_the_image_are_counted(tmp_path):
     write(tmp_path / "a.png")
     write(tmp_path / "a.xml", voc_file([[-1, 20.5, 10.25, 30], [50, 0, 5, 5]]).replace("9.25", "9,25"))
@@ -329,6 +342,7 @@ def test_yolo_with_namesakes_and_images_without_labels(tmp_path, name, text):
 def test_frames_of_many_clips_keep_their_own_annotations(tmp_path, importer):
     for clip in range(12):
         write(tmp_path / f"images/{clip}/1.png")
+        write(tmp_path / f"masks/{clip}/1.png", IDS)
         name, text = ("1.xml", voc_file) if importer is voc else ("1.txt", yolo_file)
         write(tmp_path / f"labels/{clip}/{name}", text([[clip, 1, 2, 3]]))
     scenes = read(importer, tmp_path)[0]
