@@ -39,7 +39,7 @@ def describe_run(folder: "RunFolder") -> str:
     lines += [f"  {_describe_edge(edge)}" for edge in graph.edges[:_MOST_LINES]]
     if len(graph.edges) > _MOST_LINES:
         lines.append("  … and the rest in graph.json")
-    lines += _describe_readings(graph)
+    lines += describe_readings(graph)
     if metrics := storage.read_optional(folder.path("metrics.json")):
         lines.append(f"On {record.scenes['validation']:,} held-out scenes:")
         lines.append(textwrap.indent(describe_metrics(json.loads(metrics)), "  "))
@@ -61,7 +61,7 @@ def describe_settings() -> str:
     )
 
 
-def _describe_readings(graph: Graph) -> list[str]:
+def describe_readings(graph: Graph) -> list[str]:
     """The worst first, so that a long list hides nothing that is null."""
     scores = sorted(graph.readings, key=lambda each: (each.read, each.score or 0))
     lines = ["Read from images, on held-out annotations (1 is perfect, 0 a blind guess):"] if scores else []

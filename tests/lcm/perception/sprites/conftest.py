@@ -70,7 +70,8 @@ def _untrained(data):
 
 
 @pytest.fixture(scope="session")
-def _trained(data, _untrained):
+def networks(data, _untrained):
+    """Shared, and so never to be changed."""
     encoder = copy.deepcopy(_untrained)
     optimiser = torch.optim.Adam(encoder.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, STEPS, pct_start=0.1, cycle_momentum=False)
@@ -91,5 +92,5 @@ def untrained(_untrained):
 
 
 @pytest.fixture
-def encoder(_trained):
-    return copy.deepcopy(_trained)
+def encoder(networks):
+    return copy.deepcopy(networks)

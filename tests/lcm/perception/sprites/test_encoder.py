@@ -14,6 +14,8 @@ from lcm.perception.settings import PerceptionSettings
 from lcm.perception.sprites.consistency import shuffle_objects
 from lcm.perception.sprites.encoder import SpriteEncoder
 from lcm.perception.sprites.losses import loss_terms
+from lcm.settings import Recipe
+from lcm.training import Trainer
 
 
 def matched(encoder, data):
@@ -119,6 +121,38 @@ def test_a_training_step_finds_the_objects_that_inference_finds(encoder, data):
     same = (selected.slots.present == parts.slots.present).all(1)
     assert same.float().mean() > 0.7
     assert (selected.boxes - parts.boxes)[parts.trusted & same[:, None]].abs().quantile(0.9) < 0.002
+
+
+def test_bfloat16_changes_gradients_a_little_and_readings_not_at_all(encoder, data, monkeypatch):
+    """Torch emulates it on a CPU that lacks it."""
+    gradients, values = [], []
+    with torch.no_grad():
+        encoder.autoencoder.glimpse.head.bias[:2] += 0.3  # At a minimum the gradient would be all noise.
+    for native in (False, True):
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda native=native: native)
+        parts = torch.autograd.grad(loss(encoder, data.train[:16], 500), list(encoder.parameters()))
+        gradients.append(torch.cat([part.flatten() for part in parts]))
+        values.append(encoder.encode(data.held_out[:8]).objects.values.nan_to_num())
+    assert torch.equal(*values)
+    assert not torch.equal(*gradients)
+    assert torch.cosine_similarity(*gradients, 0) > 0.9
+
+
+def test_images_alone_give_objects_and_their_places(data):
+    schema = data.schema.model_copy(update={"supervision": "none"})
+    recipe = Recipe(
+        perception={"steps": 400, "batch_size": 16}, structure={"paradigm": "CRL", "relax_steps": 2, "joint_steps": 2}
+    )
+    trainer = Trainer(recipe, schema, MemorySource(data.train))
+    for _ in trainer.run():
+        pass
+    encoding, tables, (rows, slots, entries) = matched(trainer.model.encoder, data)
+    read, true = encoding.objects.values[rows, slots], data.held_out.values[rows, entries]
+    assert trainer.model.graph.withheld is None
+    assert (encoding.objects.labels == -1).all()
+    assert np.nanmean([fg_ari(table) for table in tables]) > 0.7
+    assert correlation(read[:, 0], true[:, 3]) > 0.95
+    assert correlation(read[:, 1], true[:, 1]) < -0.95
 
 
 def test_a_step_of_perception_never_waits_for_the_device(untrained, data):
