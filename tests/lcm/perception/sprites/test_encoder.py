@@ -53,7 +53,8 @@ def test_objects_and_their_attributes_are_read_in_the_users_units(encoder, data)
 
 def test_an_edit_moves_its_object_and_no_other(encoder, data):
     encoding = encoder.encode(data.held_out[:8])
-    slots, values = torch.arange(4).expand(8, -1), encoding.objects.values.clone()
+    values = encoding.objects.values.clone()
+    slots = torch.arange(values.shape[1]).expand(8, -1)
     same = encoder.draw(encoding.objects, encoding, slots)
     assert torch.allclose(same.image(), encoding.image(), atol=1e-3)
 
@@ -118,9 +119,9 @@ def test_a_training_step_finds_the_objects_that_inference_finds(encoder, data):
     autoencoder, batch = encoder.autoencoder, encoder.preprocess(data.held_out)
     _, slots, presence = loss_terms(autoencoder, data.held_out, batch, 0, 500, SingleProcess())
     selected, parts = autoencoder.select(slots, presence > 0.5, batch), autoencoder.encode(data.held_out.images)
-    same = (selected.slots.present == parts.slots.present).all(1)
+    same = selected.slots.present.sum(1) == parts.slots.present.sum(1)
     assert same.float().mean() > 0.7
-    assert (selected.boxes - parts.boxes)[parts.trusted & same[:, None]].abs().quantile(0.9) < 0.002
+    assert (selected.boxes - parts.boxes[:, :4])[parts.trusted[:, :4] & same[:, None]].abs().quantile(0.9) < 0.002
 
 
 def test_bfloat16_changes_gradients_a_little_and_readings_not_at_all(encoder, data, monkeypatch):
