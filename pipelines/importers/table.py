@@ -46,25 +46,22 @@ def _read(data: bytes, options: Options) -> ObjectTable:
 
 
 def _samples(table: ObjectTable) -> Iterator[Sample]:
-    objects: list[dict[str, Any]] = [{"attributes": row} for row in _records(table.attributes)]
-    if table.labels is not None:
-        labels = table.labels.to_pylist()
-        objects = [
-            item if label is None else {"label": label} | item for label, item in zip(labels, objects, strict=True)
-        ]
-    fields = {
-        "scene": _records(table.scene_attributes),
-        "group": table.groups,
-        "time": None if table.times is None else table.times.tolist(),
-    }
-    starts, set_aside = table.starts.tolist(), _records(table.set_aside)
+    attributes, set_aside, starts = _records(table.attributes), _records(table.set_aside), table.starts.tolist()
+    labels = [None] * len(attributes) if table.labels is None else table.labels.to_pylist()
+    objects = [
+        {"attributes": row} if label is None else {"label": label, "attributes": row}
+        for label, row in zip(labels, attributes, strict=True)
+    ]
+    times = None if table.times is None else table.times.tolist()
+    fields = (("scene", _records(table.scene_attributes)), ("group", table.groups), ("time", times))
     for at, key in enumerate(table.keys):
         rows = slice(starts[at], starts[at + 1])
-        found = {name: values[at] for name, values in fields.items() if values and values[at] is not None}
-        truth = {"objects": objects[rows]} | found
+        truth: dict[str, Any] = {"objects": objects[rows]}
+        for name, values in fields:
+            if values and values[at] is not None:
+                truth[name] = values[at]
         yield Sample(key, truth, record=truth | {"set_aside": set_aside[rows]} if set_aside else None)
 
 
 def _records(columns: dict[str, pa.Array]) -> list[dict[str, Any]]:
-    rows = zip(*(column.to_pylist() for column in columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True)) for row in rows]
+    return pa.table(columns).to_pylist()

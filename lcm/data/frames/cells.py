@@ -23,7 +23,7 @@ _NUMBER = {
 _CURRENCY = r"(?:US|R|[ACS])?\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR"
 _QUANTITY = (
     rf"^(?P<sign>[-+]?)(?P<currency>(?:{_CURRENCY})?) ?(?P<number>[-+]?[.,]?\d(?:[\d.,'’ ]*\d)?(?:[eE][-+]?\d+)?)"
-    r" ?(?P<unit>(?:[%‰°\p{Sc}]\pL?|\pL+[23]?(?:/\pL+[23]?)?)?)$"
+    r" ?(?P<unit>(?:[\x22%‰°\p{Sc}]\pL?|\pL+[23]?(?:/\pL+[23]?)?)?)$"
 )
 _ORDINALS = ("st", "nd", "rd", "th")
 _USUAL_UNITS = (
@@ -159,7 +159,8 @@ def _refuse_row_of_units(sheet: Sheet, numbers: list[Column]) -> None:
 def _number_text(text: Column) -> Column:
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
-    text = pc.utf8_trim(pc.utf8_ltrim(text, "="), "\"'“”‘’ ")
+    if pc.not_equal(pc.utf8_ltrim(text, "=\"'“‘"), text).true_count:
+        text = pc.replace_substring_regex(text, r"""^=?["'“‘] *(.*?) *["'”’]?$""", r"\1")
     return pc.if_else(pc.is_in(text, _MISSING_NUMBER), None, text)
 
 

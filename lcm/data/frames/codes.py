@@ -38,3 +38,9 @@ def is_constant_within(column: Column, owners: Codes) -> bool:
 def agreement_by_chance(codes: Codes) -> float:
     """Σ p² over the shares p of the codes: the chance that two independent cells are equal."""
     return float(((np.bincount(codes) / max(len(codes), 1)) ** 2).sum())
+
+
+def equal_pairs(codes: Codes) -> int:
+    """How many pairs of rows have equal codes."""
+    counts = np.bincount(codes)
+    return int((counts * (counts - 1)).sum()) // 2

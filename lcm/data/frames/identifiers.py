@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lcm.data.frames.codes import Codes, agreement_by_chance, codes_of, is_constant_within, joint_codes
+from lcm.data.frames.codes import Codes, agreement_by_chance, codes_of, equal_pairs, is_constant_within, joint_codes
 from lcm.data.frames.sheet import Column, is_text
 from lcm.data.schema import FEWEST_SCENES
 
@@ -143,7 +143,7 @@ def _text_reason(name: str, column: Column, scenes: Codes, grouped: bool) -> str
         many = len(counts) >= _FEWEST_GROUPS
         sparse = len(counts) == len(codes) or (many and len(codes) < _FEWEST_ROWS_OF_CATEGORY * len(counts))
         nested = grouped and _is_named(name, _SUBJECTS, _RECORDINGS, _SESSIONS)
-        tells_apart = _is_named(name, _PROPER_IDS) and _repeats_within(codes, scenes) < _SLIPS * _pairs(scenes)
+        tells_apart = _is_named(name, _PROPER_IDS) and _repeats_within(codes, scenes) < _SLIPS * equal_pairs(scenes)
         if sparse or nested or tells_apart or _is_unique(codes, scenes) or (many and _comes_in_runs(codes, scenes)):
             return "ids"
     if len(codes) < FEWEST_SCENES and not _is_named(name, _NUMBERINGS):
@@ -161,7 +161,7 @@ def _is_serial(numbers: Codes, scenes: Codes) -> bool:
     scenes of one object, multiples of a common step are the settings of a sweep or the ticks of a clock, and pass.
     """
     gaps = np.diff(np.unique(numbers))
-    if not (step := np.gcd.reduce(gaps)) or (step > 1 and not _pairs(scenes)):
+    if not (step := np.gcd.reduce(gaps)) or (step > 1 and not equal_pairs(scenes)):
         return False
     expected = len(numbers) * np.log(2) * step / (2 * np.median(gaps))
     return bool(expected >= _EXPECTED_REPEATS and len(numbers) - 1 - len(gaps) <= _SLIPS * expected)
@@ -169,7 +169,7 @@ def _is_serial(numbers: Codes, scenes: Codes) -> bool:
 
 def _is_unique(codes: Codes, scenes: Codes) -> bool:
     """Whether hardly any code repeats, either in the table or, against the odds, within a scene."""
-    expected = _pairs(scenes) * agreement_by_chance(codes)
+    expected = equal_pairs(scenes) * agreement_by_chance(codes)
     if expected >= _EXPECTED_REPEATS and _repeats_within(codes, scenes) <= _SLIPS * expected:
         return True
     return bool(codes.max() + 1 >= max((1 - _SLIPS) * len(codes), _EXPECTED_REPEATS))
@@ -230,14 +230,8 @@ def _steps(numbers: Codes, owners: Codes, order: Codes) -> Codes:
     return np.diff(numbers[order])[np.diff(owners[order]) == 0]
 
 
-def _pairs(codes: Codes) -> int:
-    """How many pairs of rows have equal codes."""
-    counts = np.bincount(codes)
-    return int((counts * (counts - 1)).sum()) // 2
-
-
 def _repeats_within(codes: Codes, scenes: Codes) -> int:
-    return _pairs(joint_codes([scenes, codes]))
+    return equal_pairs(joint_codes([scenes, codes]))
 
 
 def _is_named(name: str, *patterns: str) -> bool:

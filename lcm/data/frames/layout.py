@@ -18,13 +18,13 @@ Row = tuple[int, list[str]]
 
 SAMPLED_ROWS = 200
 """The separator and the header are found in this many rows at the top."""
-NOTE = r"^#|^[^0-9]*[^0-9 :]{2}[ :]"
+NOTE = r"^[#*]|^[^0-9]+:( |$)|^[^0-9 ]+ [^ ]+ [^ ]"
 """A comment or a footnote such as `Source: survey`, if it is alone in its row."""
 ROW_NUMBERS = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 """What pandas, R and Polars call the index that was saved with a table."""
 
 _UNNAMED = re.compile(r"Unnamed: [1-9]\d*|_duplicated_\d+")
-_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?(\.\d)?|\d{4}-\d\d-\d\d[T ].*", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?(\.\d)?|\d{4}-\d\d-\d\d[T ]\d.*", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average|median|std|summe|gesamt)\W*", re.IGNORECASE)
 _NO_HEADER = "if the table has no header, give the names as --columns A,B,C"
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lcm.data.frames.codes import Codes, agreement_by_chance, codes_of, joint_codes
+from lcm.data.frames.codes import Codes, agreement_by_chance, codes_of, equal_pairs, joint_codes
 from lcm.data.frames.sheet import Column
 
 _CONVINCING_ROWS = 30
@@ -14,13 +15,18 @@ _SHARED_AGREEMENT = 0.85
 
 
 def is_shared(column: Column, scenes: Codes) -> bool:
-    """Whether neighbours in a scene agree in a column [N] far more often than by chance. `scenes` [N] are sorted."""
-    if scenes[-1] + 1 == len(scenes):
-        return False
+    """Whether two rows of one of `scenes` [N] agree in a column [N] far more often than by chance."""
+    last = np.zeros(scenes.max() + 1, np.int64)
+    last[scenes] = np.arange(len(scenes))
+    if 2 * pc.not_equal(column, column.take(last[scenes])).true_count >= len(scenes) - len(last):
+        return False  # Most columns end here, without being hashed.
     codes = codes_of(column)
     codes, scenes = codes[codes >= 0], scenes[codes >= 0]
-    agree, chance = (np.diff(codes) == 0)[np.diff(scenes) == 0], agreement_by_chance(codes)
-    return len(agree) * (1 - chance) >= _CONVINCING_ROWS and (agree.all() or agree.mean() - chance >= _SHARED_AGREEMENT)
+    chance, compared = agreement_by_chance(codes), len(scenes) - np.count_nonzero(np.bincount(scenes))
+    if compared * (1 - chance) < _CONVINCING_ROWS:
+        return False
+    agreement = equal_pairs(joint_codes([scenes, codes])) / equal_pairs(scenes)
+    return agreement == 1 or agreement - chance >= _SHARED_AGREEMENT
 
 
 def majority(column: Column, scenes: Codes, count: int) -> tuple[Column, NDArray[np.bool_]]:

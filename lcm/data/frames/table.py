@@ -107,7 +107,7 @@ def read_sheet(sheet: Sheet, options: TableOptions, schema: Schema | None = None
     reader.parse()
     order = np.argsort(cut.scenes, kind="stable")
     firsts = first_rows(cut.scenes)
-    attributes, scene_attributes = reader.attributes(cut, order)
+    attributes, scene_attributes = reader.attributes(cut)
     return ObjectTable(
         cut.keys,
         np.concatenate([[0], np.cumsum(np.bincount(cut.scenes))]),
@@ -175,12 +175,12 @@ class _Reader:
         self._columns = parsed | categorical
         self.units |= units
 
-    def attributes(self, cut: Partition, order: Codes) -> tuple[dict[str, Column], dict[str, Column]]:
-        """Those of objects [N] and those of scenes [S]. `order` [N] sorts the rows by scene."""
+    def attributes(self, cut: Partition) -> tuple[dict[str, Column], dict[str, Column]]:
+        """Those of objects [N] and those of scenes [S]."""
         if self._schema:
             shared = {name for name in self._columns if self._known[name] in self._schema.scene_attributes}
         else:
-            shared = {name for name, each in self._columns.items() if is_shared(each.take(order), cut.scenes[order])}
+            shared = {name for name, each in self._columns.items() if is_shared(each, cut.scenes)}
             self._set_ids_aside(cut, shared)
             shared = shared if self._columns.keys() - shared else set()
         if not 0 < len(self._columns) <= MAX_ATTRIBUTES:
@@ -278,9 +278,10 @@ def _find(wanted: str, names: Collection[str]) -> str | None:
 
 
 def _choose(wanted: Collection[str], names: Collection[str], flag: str) -> list[str]:
-    if unknown := [each for each in wanted if _find(each, names) is None]:
-        raise InputError(f"{flag} {unknown[0]!r} is not one of {', '.join(sorted(names)):.300}")
-    return [name for name in names if any(_find(each, names) == name for each in wanted)]
+    found = {_find(each, names): each for each in wanted}
+    if None in found:
+        raise InputError(f"{flag} {found[None]!r} is not one of {', '.join(sorted(names)):.300}")
+    return [name for name in names if name in found]
 
 
 def _match(names: Collection[str], schema: Schema) -> dict[str, Attribute]:

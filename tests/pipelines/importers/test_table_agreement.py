@@ -149,3 +149,9 @@ def test_a_spoilt_cell_of_a_scene_attribute_is_outvoted():
     )
     assert table.scene_attributes["light"].to_pylist() == (np.arange(100) / 7).tolist()
     assert list(table.left_out.values()) == [1]
+
+
+def test_runs_of_equal_rows_within_a_scene_make_no_scene_attribute():
+    row = np.arange(2000)
+    table = read_frame(pd.DataFrame({"scene": row // 40, "size": row // 20 / 7, "x": row / 9}), TableOptions())
+    assert (list(table.attributes), table.left_out) == (["size", "x"], {})
