@@ -165,6 +165,7 @@ def _add_results(command: "_Command") -> None:
     report = command("report", "write report.html again", ray=False)
     for sub in (infer, evaluate, report):
         sub.add_argument("run", metavar="RUN", help=_RUN)
+    infer.add_argument("--allow-unlike", action="store_true", help="infer even on data unlike the training data")
     for sub in (infer, evaluate):
         sub.add_argument("--data", required=True, metavar="URL", help=_DATA)
     infer.add_argument("--out", required=True, metavar="URL", help="the folder for the Parquet files")

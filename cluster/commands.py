@@ -132,7 +132,7 @@ def infer(arguments: Namespace, settings: Settings) -> None:
         counting(watch, "infer")
         from pipelines.infer import infer
 
-        inferred = infer(arguments.run, arguments.data, arguments.out, settings.data)
+        inferred = infer(arguments.run, arguments.data, arguments.out, settings.data, arguments.allow_unlike)
     _say(inferred)
 
 

@@ -10,8 +10,12 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from lcm.errors import InputError
+
 if TYPE_CHECKING:
     from lcm.model import Model
+
+__all__ = ["InputError", "fit", "load"]
 
 
 def fit(frame: Any, *, settings: Mapping[str, Any] | None = None, device: str = "cpu", **options: Any) -> Model:

@@ -1,6 +1,6 @@
 """`model.infer(frame)`: the scene graphs of a data frame, in the frame's own names and row numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,15 +13,15 @@ from lcm.data.frames.scenes import to_scenes
 from lcm.data.frames.sheet import by_name, frame_columns
 from lcm.data.frames.table import ObjectTable, read_frame
 from lcm.data.scenes import Scenes
-from lcm.data.schema import Schema
+from lcm.errors import InputError
 from lcm.graph import Graph
 from lcm.inference import Inference, batch_size
+from lcm.shift import Summary, Trained
 
 
-class Inferring(Protocol):
+class Inferring(Trained, Protocol):
     """What this module needs of a model."""
 
-    found: Schema
     graph: Graph
     table: TableOptions
 
@@ -34,7 +34,7 @@ class Inferring(Protocol):
 @dataclass(frozen=True)
 class FrameInference:
     scenes: pd.DataFrame
-    """A row per scene: `scene`, and any `group` and `time`, as the frame has them; `objects`; and `nll`."""
+    """A row per scene: `scene`, and any `group` and `time`, as in the frame; `objects`, `nll` and `typicality`."""
     relations: pd.DataFrame
     """A row per relation: its scene's names; `subject`, `predicate`, `object` and `probability` as `lcm infer` writes
     them, which counts within the scene; and `subject_row` and `object_row`, which count the frame's rows from 0."""
@@ -44,10 +44,12 @@ class FrameInference:
         return self.relations.copy()
 
 
-def infer_frame(model: Inferring, frame: Any, flags: Mapping[str, Any]) -> FrameInference:
+def infer_frame(model: Inferring, frame: Any, *, allow_unlike: bool = False, **flags: Any) -> FrameInference:
     columns = frame_columns(frame)
-    options = TableOptions.of(_inherited(model.table, [name for name, _ in columns]) | dict(flags))
+    options = TableOptions.of(_inherited(model.table, [name for name, _ in columns]) | flags)
     table = read_frame(frame, options, model.found)
+    if model.graph.predicates and not table.roles.keys() & {"scene", "time"} and not allow_unlike:
+        raise InputError("the model knows relations within scenes; name the column that groups the rows with scene=")
     cells = by_name(zip(options.columns, (cells for _, cells in columns), strict=True) if options.columns else columns)
     firsts = table.rows[table.starts[:-1]]
     named = [role for role in ("scene", "group", "time") if table.roles.get(role) in cells]
@@ -57,13 +59,17 @@ def infer_frame(model: Inferring, frame: Any, flags: Mapping[str, Any]) -> Frame
 
     scenes, _ = to_scenes(table, model.found)
     size = batch_size(model.found.model_copy(update={"max_objects": scenes.labels.shape[1]}))
-    relations, nll = [], []
+    relations, scores, summary = [], [], Summary()
     for first in range(0, len(scenes), size):
-        inference = model.infer(scenes[first : first + size].to(model.device))
+        inference = model.infer(batch := scenes[first : first + size].to(model.device))
+        summary += Summary.of(batch, inference, model.reference)
         relations.append(_relations(inference, first, table, model.graph.predicates))
-        nll.append(inference.nll.cpu().numpy())
+        typicality = np.nan if inference.typicality is None else inference.typicality.numpy()
+        scores.append(pd.DataFrame({"nll": inference.nll.cpu().numpy(), "typicality": typicality}))
+    if not allow_unlike:
+        summary.refuse_unlike(model, "the frame", "allow_unlike=True")
     return FrameInference(
-        scenes=names.assign(objects=np.diff(table.starts), nll=np.concatenate(nll)),
+        scenes=names.assign(objects=np.diff(table.starts)).join(pd.concat(scores, ignore_index=True)),
         relations=names.join(pd.concat(relations), how="inner").reset_index(drop=True),
     )
 

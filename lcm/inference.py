@@ -9,6 +9,9 @@ from torch import Tensor
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
 
+FLAT = 1e-3
+"""A picture of less variance, 8 levels of 255 as a standard deviation, is as good as one colour."""
+
 
 @dataclass(frozen=True)
 class Triples:
@@ -33,6 +36,7 @@ class Inference:
     attribute_nll: Tensor | None = None  # [S, D]: each attribute's part of it, expected under the posterior
     masks: Tensor | None = None  # [S, H, W] uint8: 0 background, i + 1 for object i
     reconstruction: Tensor | None = None  # [S, H, W, 3] float in [0, 1]
+    typicality: Tensor | None = None  # [S]: the share of held-out scenes that fit worse; see `lcm.typicality`
     forests: Sequence[Sequence[int]] = ()  # groups of predicates that exclude each other; by default, one of all
 
     @property
@@ -53,3 +57,8 @@ def batch_size(schema: Schema) -> int:
 def squared_errors(reconstruction: Tensor, images: Tensor) -> Tensor:
     """[S]: each scene's mean squared error, with colours in [0, 1]."""
     return (reconstruction.float() - images.to(reconstruction.device) / 255).square().mean((1, 2, 3))
+
+
+def pixel_variances(images: Tensor) -> Tensor:
+    """[S]: the mean squared error of each picture's mean colour, and at least `FLAT`."""
+    return (images / 255).var((1, 2), correction=0).mean(1).clamp_min(FLAT)

@@ -16,7 +16,7 @@ from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
 from lcm.errors import InputError
 from lcm.graph import Graph
-from lcm.inference import Inference
+from lcm.inference import Inference, squared_errors
 from lcm.perception.encoders import make_encoder
 from lcm.perception.given import GivenAttributes
 from lcm.perception.interfaces import Encoding
@@ -24,6 +24,7 @@ from lcm.perception.settings import PerceptionSettings
 from lcm.runs import MODEL, write_run
 from lcm.scm.model import StructuralModel
 from lcm.serialization import Packed
+from lcm.typicality import Reference
 
 if TYPE_CHECKING:
     from lcm.frame_inference import FrameInference
@@ -39,6 +40,7 @@ class StoredModel(Packed):
     structural: StructuralModel | None
     graph: Graph
     table: TableOptions = TableOptions()
+    reference: Reference | None = None
 
     @classmethod
     def from_format_1(cls, record: dict[str, Any]) -> dict[str, Any]:
@@ -57,6 +59,7 @@ class Model(nn.Module):
         self.found = self.encoder.found
         self.structural: StructuralModel | None = None
         self.graph = self.empty_graph("training stopped before the graph was sought")
+        self.reference: Reference | None = None  # how it fits held-out scenes, once training has ended
         self.table = TableOptions()  # how the data frame was read, if it was fitted to one
         self.history: dict[str, bytes] = {}  # the files of `runs.HISTORY`, for `save`
         self.register_buffer("anchor", torch.zeros(()), persistent=False)  # follows `to`, so it knows device and dtype
@@ -95,16 +98,22 @@ class Model(nn.Module):
         """Each scene's objects, relations and likelihood; from pixels also its masks and reconstruction.
 
         A data frame is read as the one given to `lcm.fit` was, but for `options`, which are that function's keywords.
+        One that is unlike the training data is refused, unless `allow_unlike` is true.
         """
         if not isinstance(scenes, Scenes):
             from lcm.frame_inference import infer_frame  # Work on shards does not pay for importing the table reader.
 
-            return infer_frame(self, scenes, options)
+            return infer_frame(self, scenes, **options)
         if options:
             raise TypeError(f"{min(options)} applies to data frames only")
         encoding = self.encode(scenes)
         image = encoding.image() if reconstruct else None
-        return replace(self.g_z.explain(encoding.objects), masks=encoding.masks(), reconstruction=image)
+        inference = replace(self.g_z.explain(encoding.objects), masks=encoding.masks(), reconstruction=image)
+        if self.reference is None or (scenes.images is not None and self.reference.pictured and not reconstruct):
+            return inference
+        errors = None if image is None or scenes.images is None else squared_errors(image, scenes.images)
+        typicality = self.reference.typicality(self.g_z, inference.objects, inference.triples, errors)
+        return replace(inference, typicality=typicality)
 
     @torch.no_grad()
     def jacobian(self, objects: Scenes) -> Tensor:
@@ -142,6 +151,7 @@ class Model(nn.Module):
             structural=self.structural,
             graph=self.graph,
             table=self.table,
+            reference=self.reference,
         )
 
     def to_bytes(self) -> bytes:
@@ -155,6 +165,7 @@ class Model(nn.Module):
     def from_stored(cls, stored: StoredModel, dtype: torch.dtype = torch.float32) -> Self:
         model = cls(stored.data, stored.perception, stored.seed)
         model.structural, model.graph, model.table = stored.structural, stored.graph, stored.table
+        model.reference = stored.reference
         model.to(dtype)
         model.encoder.load_state_dict(stored.encoder)
         return model

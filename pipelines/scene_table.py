@@ -35,6 +35,8 @@ def scene_table(batch: Batch, inference: Inference, found: Schema, predicates: S
         columns["scene"] = _attributes(objects.scene_values.numpy(), found.scene_attributes)
     columns["objects"] = _lists(present.sum(1), fields)
     columns["relations"] = _relations(inference.triples, len(objects), predicates)
+    typicality = [None] * len(objects) if inference.typicality is None else inference.typicality.numpy()
+    columns["typicality"] = pa.array(typicality, pa.float64())
     return pa.table(columns | {"mask": masks}, metadata=FORMAT)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -9,12 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas
+
 import lcm as library
 from benchmarks.record import Record
 from benchmarks.usage import peak_memory
 from benchmarks.work import WORK, data_set, lcm, seconds
 from cluster.session import confine, connect
 from lcm.composing.editing import Set
+from lcm.metrics.graphs import describe
 from pipelines.data.settings import DataSettings
 
 DEMO = WORK / "demo-0"
@@ -91,11 +96,27 @@ def inference(images: bool) -> dict[str, Any]:
     return {"scenes": scenes, "scenes_per_second": round(scenes / second), "first_pass_seconds": round(first, 1)}
 
 
+def fit_beside_train() -> dict[str, Any]:
+    """`lcm.fit` on 2,000 rows × 5 columns in a fresh process, imports included, against `lcm train` on their shards."""
+    a, b, c, d, e = np.random.default_rng(0).uniform(-1, 1, (5, 2000))
+    b = 2 * a + a**3 + 0.3 * b
+    with tempfile.TemporaryDirectory() as name:
+        table, shards, fitted, trained = (f"{name}/{each}" for each in ("table.csv", "shards", "fitted", "trained"))
+        pandas.DataFrame({"a": a, "b": b, "c": np.tanh(b) + 0.2 * c, "d": d, "e": e}).to_csv(table, index=False)
+        script = f"import lcm, pandas; lcm.fit(pandas.read_csv({table!r})).save({fitted!r})"
+        lcm("import", "table", table, "--out", shards)
+        fit = seconds(partial(subprocess.run, [sys.executable, "-c", script], check=True))
+        train = seconds(partial(lcm, "train", "--data", shards, "--out", trained))
+        ours, theirs = ([describe(edge) for edge in library.load(run).graph.edges] for run in (fitted, trained))
+    return {"fit_seconds": fit, "train_seconds": train, "ratio": round(fit / train, 2), "same_graph": ours == theirs}
+
+
 CASES: dict[str, Callable[[], dict[str, Any]]] = {
     "demo-0": partial(demo, 0),
     "demo-1": partial(demo, 1),
     "commands": commands,
     "python": python_api,
+    "fit": fit_beside_train,
     "infer-pixels": partial(inference, images=True),
     "infer-attributes": partial(inference, images=False),
 }

@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lcm.data.schema import Attribute, Schema
 from lcm.data.splits import Places
@@ -40,7 +41,15 @@ class Scenes:
 
     def gathered(self, comm: Communicator) -> Self:
         """The scenes of all workers, in rank order."""
-        return self._map(comm.gather)
+        slots = int(comm.gather(self.count.new_tensor([self.labels.shape[1]])).max())
+        return self.padded(slots)._map(comm.gather)
+
+    def padded(self, slots: int) -> Self:
+        """With at least that many slots for objects."""
+        if (more := slots - self.labels.shape[1]) <= 0:
+            return self
+        values = pad(self.values, (0, 0, 0, more), value=torch.nan)
+        return replace(self, labels=pad(self.labels, (0, more), value=-1), values=values)
 
     @property
     def present(self) -> Tensor:
@@ -67,6 +76,8 @@ class Scenes:
 
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:
+        slots = max(batch.labels.shape[1] for batch in batches)
+        batches = [batch.padded(slots) for batch in batches]
         names = [field.name for field in fields(cls) if getattr(batches[0], field.name) is not None]
         return cls(**{name: torch.cat([getattr(batch, name) for batch in batches]) for name in names})
 

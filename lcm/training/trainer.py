@@ -17,7 +17,7 @@ from lcm.model import Model, StoredModel
 from lcm.scm.objective import Multipliers
 from lcm.serialization import Packed, map_tensors
 from lcm.settings import Recipe
-from lcm.training.assessment import assess
+from lcm.training.assessment import assess, take_reference
 from lcm.training.context import Context, TrainState
 from lcm.training.stages import STAGES
 from lcm.training.threads import threads
@@ -103,6 +103,8 @@ class Trainer:
                     state.step += 1
                     yield Progress(stage.name, state.step, step.done, step.total, step.terms, step.waited)
             state.stage, state.stage_step, state.optimiser = state.stage + 1, 0, {}
+        if state.stage == len(STAGES):
+            self.model.reference = take_reference(self.model, self.source, self.comm)
 
     def snapshot(self) -> bytes:
         return Snapshot(model=self.model.stored(), state=self.context.state).to_bytes()

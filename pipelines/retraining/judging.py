@@ -1,4 +1,4 @@
-"""The candidate against the current version, on the `publication` scenes, which nothing else reads."""
+"""The candidate against the current version, on the `publication` scenes, which decide nothing else."""
 
 from collections import defaultdict
 

@@ -4,12 +4,25 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from scipy.stats import kstest
 
-from lcm import load
+from lcm import InputError, load
+from lcm.data.sources import MemorySource
+from lcm.distributed import SingleProcess
 from lcm.overrides import dotted
+from lcm.training.assessment import take_reference
+from lcm.worlds.tabletop import Tabletop
+from pipelines import storage
+from pipelines.data.mapping import read_batches
+from pipelines.infer import infer
 from pipelines.settings import Settings, override
+from pipelines.shards.images import encode_png
+from pipelines.shards.listing import list_shards
+from pipelines.shards.tar import pack
 from pipelines.training.folder import RunFolder
 from tests.release.write import ARCHIVE, COMMANDS, EDITS, USES
 
@@ -113,3 +126,44 @@ def test_every_setting_keeps_its_name_and_takes_its_value():
     given = {name: json.loads(value) for name, value in listed}
     assert len(given) == 55
     assert given.items() <= dotted(override(Settings(), given)).items()
+
+
+def test_a_stored_model_has_no_typicality_and_refuses_other_units():
+    model, frame = load("run"), pd.read_csv("objects.csv")
+    assert model.infer(frame).scenes.typicality.isna().all()
+    for other in (frame.assign(size=100 * frame["size"]), frame.drop(columns="size")):
+        with pytest.raises(InputError, match="'size'"):
+            model.infer(other)
+    with pytest.raises(InputError, match="scene="):
+        model.infer(frame.rename(columns={"scene": "tray"}))
+
+
+@pytest.mark.parametrize("referenced", [False, True])
+def test_noise_and_other_shapes_are_refused_and_an_unseen_split_is_not(referenced, monkeypatch):
+    def shards(name, images):
+        members = [(f"{index}.png", encode_png(image)) for index, image in enumerate(images)]
+        storage.write(f"{name}/a.tar", pack(members))
+        return name
+
+    def typicality(name, images, allow_unlike=False):
+        infer("model", shards(name, images), f"{name}-graphs", Settings().data, allow_unlike)
+        return pq.read_table(f"{name}-graphs")["typicality"].to_numpy()
+
+    monkeypatch.setattr("pipelines.data.decoding._SLIGHT_PICTURED_BYTES", 2**23)
+    model, world, random = load("pixels"), Tabletop(0), np.random.default_rng(0)
+    usual, unseen = (
+        [world.draw(random, split).image for _ in range(n)] for split, n in (("train", 300), ("unseen", 20))
+    )
+    if referenced:
+        (batch,) = read_batches(list_shards(shards("held-out", usual[:200])), model.schema, Settings().data)
+        model.reference = take_reference(model, MemorySource(batch.scenes, 200), SingleProcess())
+    model.save("model")
+    noise = random.integers(0, 256, (8, 64, 64, 3), np.uint8)
+    with pytest.raises(InputError, match="8 of 8 images"):
+        typicality("noise", noise)
+    with pytest.raises(InputError, match="another shape: 114×64"):
+        typicality("wide", [np.pad(image, [(0, 0), (25, 25), (0, 0)], "edge") for image in usual[:3]])
+    assert len(typicality("unseen", unseen)) == 20
+    if referenced:
+        assert kstest(typicality("fresh", usual[200:]), "uniform").statistic < 0.25
+        assert typicality("noise", noise, allow_unlike=True).max() < 0.02

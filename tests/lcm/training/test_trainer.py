@@ -83,7 +83,8 @@ def test_a_stored_model_loads_whole_and_a_damaged_one_is_refused(stacked, stacke
     loaded = lcm.load(tmp_path)
     assert loaded.graph == stacked_model.graph
     assert torch.equal(loaded.infer(stacked.scenes).nll, stacked_model.infer(stacked.scenes).nll)
-    for bad, message in ((data[:-9], "damaged"), (data.replace(b'{\\"format\\": 2', b'{\\"format\\": 3', 1), "newer")):
+    newer = stacked_model.stored().model_copy(update={"format": 3}).to_bytes()
+    for bad, message in ((data[:-9], "damaged"), (newer, "newer")):
         (tmp_path / "model.safetensors").write_bytes(bad)
         with pytest.raises(InputError, match=message):
             lcm.load(tmp_path)
