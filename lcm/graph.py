@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     import pandas
 
 Scope = Literal["object", "scene", "relation"]
-PinnedBy = Literal["attributes", "annotations", "architecture"]
+PinnedBy = Literal["attributes", "annotations", "measurement", "architecture"]
 
 
 class Evidence(BaseModel):

@@ -34,6 +34,7 @@ class Inference:
     probabilities: Tensor  # [S, K subject, K object, R]: the posterior of every triple
     nll: Tensor  # [S]: −log p(attributes | labels, scene attributes, count) in nats, in the user's units
     attribute_nll: Tensor | None = None  # [S, D]: each attribute's part of it, expected under the posterior
+    boxes: Tensor | None = None  # [S, K, 4]: x, y, width and height in pixels; NaN without one
     masks: Tensor | None = None  # [S, H, W] uint8: 0 background, i + 1 for object i
     reconstruction: Tensor | None = None  # [S, H, W, 3] float in [0, 1]
     typicality: Tensor | None = None  # [S]: the share of held-out scenes that fit worse; see `lcm.typicality`

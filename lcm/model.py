@@ -84,8 +84,8 @@ class Model(nn.Module):
         return Graph(attributes=own, scene_attributes=shared, pinned_by=self.encoder.pinned_by, withheld=withheld)
 
     def encode(self, scenes: Scenes) -> Encoding:
-        """The objects of the scenes. Without images, they must be given on the axes of `found`."""
-        return (GivenAttributes(self.found) if scenes.images is None else self.encoder).encode(scenes)
+        """The objects of the scenes. Without images or regions, they must be given on the axes of `found`."""
+        return (self.encoder if scenes.perceived else GivenAttributes(self.found)).encode(scenes)
 
     @overload
     def infer(self, scenes: Scenes, *, reconstruct: bool = True) -> Inference: ...
@@ -95,7 +95,7 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def infer(self, scenes: Any, *, reconstruct: bool = True, **options: Any) -> "Inference | FrameInference":
-        """Each scene's objects, relations and likelihood; from pixels also its masks and reconstruction.
+        """Each scene's objects, relations and likelihood; also boxes, masks and a reconstruction, if any.
 
         A data frame is read as the one given to `lcm.fit` was, but for `options`, which are that function's keywords.
         One that is unlike the training data is refused, unless `allow_unlike` is true.
@@ -108,7 +108,8 @@ class Model(nn.Module):
             raise TypeError(f"{min(options)} applies to data frames only")
         encoding = self.encode(scenes)
         image = encoding.image() if reconstruct else None
-        inference = replace(self.g_z.explain(encoding.objects), masks=encoding.masks(), reconstruction=image)
+        explained = self.g_z.explain(encoding.objects)
+        inference = replace(explained, boxes=encoding.boxes(), masks=encoding.masks(), reconstruction=image)
         if self.reference is None or (scenes.images is not None and self.reference.pictured and not reconstruct):
             return inference
         errors = None if image is None or scenes.images is None else squared_errors(image, scenes.images)

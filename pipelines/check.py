@@ -36,6 +36,8 @@ class Checked(BaseModel):
     objects: int
     most_objects: int
     annotated: int
+    regions: int
+    """Scenes with boxes or given masks."""
     labels: dict[str, int]
     attributes: list[AttributeCount]
     scene_attributes: list[AttributeCount]
@@ -54,6 +56,7 @@ class Checked(BaseModel):
             "scenes": f"{self.scenes:,}: {_counted(self.parts)}",
             "objects": f"{self.objects:,}, at most {self.most_objects} in a scene",
             "annotated": f"{self.annotated:,} scenes",
+            "regions": f"{self.regions:,} scenes" if self.regions else "",
             "labels": _counted(self.labels),
             "attributes": _attributes(self.attributes, self.objects),
             "scene attributes": _attributes(self.scene_attributes, self.scenes),
@@ -95,6 +98,7 @@ def check(
         objects=survey.objects,
         most_objects=survey.most_objects,
         annotated=survey.annotated,
+        regions=survey.regional,
         labels=_commonest_first(survey.labels),
         attributes=_attribute_counts(survey.of_objects),
         scene_attributes=_attribute_counts(survey.of_scenes),

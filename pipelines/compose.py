@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator, Sequence
 
 import lcm
@@ -43,6 +44,7 @@ def sample(
         yield from _emit(model, drawn, [f"{first + index:06}" for index in range(count)], out)
     if out:
         yield f"Wrote {scenes:,} scenes to {storage.absolute(out)}"
+    yield from _no_picture(model, out)
 
 
 def edit(
@@ -60,6 +62,7 @@ def edit(
     if out:
         yield from _emit(model, model.edit(given), ["before"], out)
         yield f"Wrote the scene before and after the edit to {storage.absolute(out)}"
+    yield from _no_picture(model, out)
 
 
 def parse_change(flag: str, text: str) -> Change:
@@ -79,6 +82,16 @@ def _open(run: str, out: str | None) -> Model:
         if storage.stat(out) or storage.children(out):
             raise InputError(f"{out} is not an empty folder; choose another --out")
     return lcm.load(run)
+
+
+def _no_picture(model: Model, out: str | None) -> Iterator[str]:
+    """Without `out`, standard output holds JSON alone."""
+    if model.schema.supervision == "regions":
+        note = "There is no picture: a model of boxes or masks gives attributes and relations, and cannot draw."
+        if out:
+            yield note
+        else:
+            print(note, file=sys.stderr)
 
 
 def _emit(model: Model, composition: Composition, keys: Sequence[str], out: str | None) -> Iterator[str]:

@@ -16,17 +16,21 @@ from lcm.errors import InputError
 from lcm.inference import Triples
 from lcm.model import Model
 from pipelines import storage
-from pipelines.shards.images import decode_image, encode_png
+from pipelines.shards.images import decode_image, decode_mask, encode_png
 from pipelines.shards.limits import Limits
 from pipelines.shards.problems import Damage
 from pipelines.shards.records import decode_record
+from pipelines.shards.regions import Measured, measure_scene
 
 
 def read_scene(url: str | os.PathLike[str], model: Model, limits: Limits = Limits()) -> Scenes:  # noqa: B008
-    """One scene for `model.infer` or `model.edit`, from an image, or from a `.json` file in the scene format."""
+    """One scene for `model.infer` or `model.edit`, from an image, or from a `.json` file in the scene format.
+
+    For a model of mode `regions`, `NAME.json` and `NAME.instances.png` beside the image hold its boxes and masks.
+    """
     url, found = storage.absolute(url), model.found
     storage.probe(url)
-    data, images = storage.read(url), None
+    data, images, measured = storage.read(url), None, None
     labels: Sequence[str | None] = ()
     objects: Sequence[Mapping[str, Any]] = ()
     scene: Mapping[str, Any] = {}
@@ -38,6 +42,9 @@ def read_scene(url: str | os.PathLike[str], model: Model, limits: Limits = Limit
                 raise Damage(f"no object has any of the attributes {', '.join(model.graph.attributes)}")
         elif model.schema.supervision == "attributes":
             raise Damage("the model was trained on attributes, so it needs a .json file")
+        elif model.schema.supervision == "regions":
+            measured = _measure(url, data, limits)
+            labels, objects, scene = measured.record.labels, measured.record.attributes, measured.record.scene
         else:
             images = torch.tensor(decode_image(data, model.schema.image_size, limits.max_pixels).pixels)[None]
         return Scenes(
@@ -46,9 +53,11 @@ def read_scene(url: str | os.PathLike[str], model: Model, limits: Limits = Limit
             labels=torch.tensor(
                 [[found.labels.index(n) if n in found.labels else -1 for n in labels]], dtype=torch.int64
             ),
-            values=_coded(objects, found.attributes)[None],
+            values=_coded(objects, found.attributes if measured is None else model.schema.attributes)[None],
             scene_values=_coded([scene], found.scene_attributes),
             images=images,
+            regions=None if measured is None else torch.from_numpy(measured.regions)[None],
+            instances=None if measured is None else torch.from_numpy(measured.instances)[None],
         )
     except (Damage, InputError) as error:
         raise InputError(f"{url}: {error}") from None
@@ -83,6 +92,16 @@ def to_files(record: Mapping[str, Any], composition: Composition, scene: int) ->
     if composition.images is not None and composition.masks is not None:
         yield "png", encode_png((255 * composition.images[scene].float().clamp(0, 1)).round().byte().cpu().numpy())
         yield "mask.png", encode_png(composition.masks[scene].cpu().numpy())
+
+
+def _measure(url: str, image: bytes, limits: Limits) -> Measured:
+    stem = url.rpartition(".")[0]
+    text, mask = (storage.read_optional(f"{stem}.{ending}") for ending in ("json", "instances.png"))
+    record = decode_record(text or b"{}", limits)
+    if mask is None and not any(record.boxes) and (record.labels or not record.listed):
+        raise Damage(f"the model reads regions, so it needs boxes in {stem}.json, or {stem}.instances.png")
+    pixels = decode_image(image, None, limits.max_pixels).pixels
+    return measure_scene(pixels, record, None if mask is None else decode_mask(mask, limits.max_pixels), limits)
 
 
 def _named(values: Sequence[float], axes: Sequence[Attribute]) -> dict[str, float | str | None]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import imagecodecs
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -11,21 +10,29 @@ from lcm.data.schema import Attribute, Schema
 from lcm.inference import Inference, Triples
 from lcm.metrics.masks import resize_masks
 from pipelines.data.mapping import Batch
+from pipelines.shards.images import encode_ids
 
 FORMAT = {"lcm.format": "1"}
 
 
 def scene_table(batch: Batch, inference: Inference, found: Schema, predicates: Sequence[str]) -> pa.Table:
-    """One row per scene. Parquet has no empty struct, so `scene` and `attributes` are left out if they would be."""
+    """One row per scene. Parquet has no empty struct, so `scene` and `attributes` are left out if they would be.
+
+    `objects` is null for a scene that lists none to a model that detects none.
+    """
     objects = inference.objects.to("cpu")
     present = objects.present.numpy()
     if inference.masks is None:
         labels = pa.array(batch.labels, pa.list_(pa.string())).flatten()
-        masks = pa.nulls(len(objects), pa.binary())
+        masks = pa.array(batch.instances, pa.binary()) if batch.instances else pa.nulls(len(objects), pa.binary())
     else:
         labels = _words(objects.labels.numpy()[present], found.labels)
         masks = _encode_masks(inference.masks.cpu().numpy(), batch.sizes)
     fields = {"label": labels}
+    if inference.boxes is not None:
+        boxes = inference.boxes.cpu().numpy()[present]
+        absent, offsets = pa.array(np.isnan(boxes[:, 0])), pa.array(4 * np.arange(len(boxes) + 1), pa.int32())
+        fields["box"] = pa.ListArray.from_arrays(offsets, pa.array(boxes.ravel(), from_pandas=True), mask=absent)
     if found.attributes:
         fields["attributes"] = _attributes(objects.values.numpy()[present], found.attributes)
     columns = {"shard": pa.repeat(batch.shard, len(objects)), "key": pa.array(batch.keys, pa.string())}
@@ -33,7 +40,7 @@ def scene_table(batch: Batch, inference: Inference, found: Schema, predicates: S
     columns["time"] = pa.array(np.asarray(batch.scenes.time), pa.float64(), from_pandas=True)
     if found.scene_attributes:
         columns["scene"] = _attributes(objects.scene_values.numpy(), found.scene_attributes)
-    columns["objects"] = _lists(present.sum(1), fields)
+    columns["objects"] = _lists(present.sum(1), fields, unknown=objects.count.numpy() < 0)
     columns["relations"] = _relations(inference.triples, len(objects), predicates)
     typicality = [None] * len(objects) if inference.typicality is None else inference.typicality.numpy()
     columns["typicality"] = pa.array(typicality, pa.float64())
@@ -53,9 +60,10 @@ def _attributes(values: NDArray, axes: Sequence[Attribute]) -> pa.StructArray:
     return pa.StructArray.from_arrays(columns, [axis.name for axis in axes])
 
 
-def _lists(lengths: NDArray, fields: dict[str, pa.Array]) -> pa.ListArray:
+def _lists(lengths: NDArray, fields: dict[str, pa.Array], unknown: NDArray | None = None) -> pa.ListArray:
     offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
-    return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(list(fields.values()), list(fields)))
+    items = pa.StructArray.from_arrays(list(fields.values()), list(fields))
+    return pa.ListArray.from_arrays(offsets, items, mask=None if unknown is None else pa.array(unknown))
 
 
 def _relations(triples: Triples, scenes: int, predicates: Sequence[str]) -> pa.ListArray:
@@ -69,8 +77,5 @@ def _relations(triples: Triples, scenes: int, predicates: Sequence[str]) -> pa.L
 
 
 def _encode_masks(masks: NDArray, sizes: Sequence[tuple[int, int] | None]) -> pa.Array:
-    encoded = [
-        size and imagecodecs.png_encode(resize_masks(mask, *size), level=1, filter=imagecodecs.PNG.FILTER.NONE)
-        for mask, size in zip(masks, sizes, strict=True)
-    ]
+    encoded = [size and encode_ids(resize_masks(mask, *size)) for mask, size in zip(masks, sizes, strict=True)]
     return pa.array(encoded, pa.binary())

@@ -124,8 +124,8 @@ def _check(settings: Settings, name: str, values: Range | None) -> None:
 
 
 def _why_idle(name: str, space: Space, settings: Settings, schema: Schema) -> str | None:
-    if schema.supervision == "attributes" and (name == "objective.beta" or name.startswith("perception.")):
-        return "it acts only on images"
+    if schema.image_size is None and (name == "objective.beta" or name.startswith("perception.")):
+        return "it acts only where perception is trained"
     if name == "objective.gamma" and (len(schema.labels) < 2 or schema.supervision == "none"):
         return "it acts only with two labels or more"
     on_edges = name in ("objective.gamma", DELTA) or name.startswith("lagrangian.")

@@ -71,7 +71,7 @@ def sweep(settings: Settings, data: str, out: str, watch: Watch | None = None) -
         settings=comparable_settings(settings),
         fingerprint=identity,
         space=asked.effective(settings, prepared.schema),
-        images=prepared.schema.supervision != "attributes",
+        images=prepared.schema.image_size is not None,
         margin=settings.tune.margin,
     )
     ledger.save(record)

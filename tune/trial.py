@@ -65,7 +65,7 @@ def _train(record: TrialRecord, shared: Shared) -> None:
     settings, folder = override(shared.settings, record.changes), RunFolder(shared.ledger.run(record.trial))
     owner = folder.claim(settings, shared.data, digest(None, shared.perception)).owner
     job = Job(settings, schema, folder.url, perception=shared.perception, owner=owner)
-    judge = partial(objective, images=schema.supervision != "attributes", one_encoder=shared.perception is not None)
+    judge = partial(objective, images=schema.image_size is not None, one_encoder=shared.perception is not None)
 
     if record.interim is None:
         searched = _leg(replace(job, until="search"), shared)

@@ -29,6 +29,8 @@ class Scenes:
     group: Tensor | None = None  # [S] int64, a hash of the name of the declared group; −1 without one
     time: Tensor | None = None  # [S] float64, which orders a group's scenes; NaN without one
     position: Tensor | None = None  # [S] int64, which rises in the order in which the scenes are stored
+    regions: Tensor | None = None  # [S, K, F] float64, the objects' boxes or masks as measured: see `Regions`
+    instances: Tensor | None = None  # [S, H, W] uint8, the given masks at the images' own size, if that is one
 
     def __len__(self) -> int:
         return len(self.identity)
@@ -55,6 +57,16 @@ class Scenes:
     def present(self) -> Tensor:
         """[S, K] bool: the slots that hold an object."""
         return torch.arange(self.labels.shape[1], device=self.count.device) < self.count[:, None]
+
+    @property
+    def perceived(self) -> bool:
+        """Whether there are images or regions, which an encoder turns into objects."""
+        return self.images is not None or self.regions is not None
+
+    @property
+    def objects(self) -> Self:
+        """The same scenes with neither images nor regions."""
+        return replace(self, images=None, regions=None, instances=None)
 
     @property
     def places(self) -> Places:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from lcm.data.splits import Split
 
-Supervision = Literal["attributes", "anchored", "labels", "none"]
+Supervision = Literal["attributes", "regions", "anchored", "labels", "none"]
 
 FEWEST_SCENES = 50
 """Training needs at least this many training scenes."""
@@ -24,7 +24,7 @@ class Attribute(BaseModel):
 class Schema(BaseModel):
     """The meaning of the axes of `Scenes`. `image_size` is the (height, width) at which the model sees images.
 
-    `split` says which of the data set's scenes are held out.
+    In mode `regions` it sees none, only their measurements. `split` says which of the data set's scenes are held out.
     """
 
     model_config = ConfigDict(frozen=True)

@@ -1,7 +1,5 @@
 """A bounded sample of a data set, spread over the workers, that is the same whatever their number."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
@@ -23,8 +21,8 @@ def draw_sample(source: Source, part: Part, comm: Communicator, objects: int, *,
     held, last = 0.0, 1.0
     for batch in source.scan(part, _CHUNK):
         if annotations:
-            batch = replace(batch, images=None)[batch.count > 0]
-        if batch.images is None:  # with no image and no value, a scene would only take a place
+            batch = batch.objects[batch.count > 0]
+        if not batch.perceived:  # with no image and no value, a scene would only take a place
             batch = batch[batch.values.isfinite().flatten(1).any(1) | (batch.count == 0)]
         batches.append(batch if last == 1 else batch[_turn(batch) <= last])
         held += float(cost(batches[-1]).sum())

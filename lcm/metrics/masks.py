@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import linear_sum_assignment
 
+from lcm.perception.regions.measurement import corners
+
 
 def resize_masks(masks: NDArray, height: int, width: int) -> NDArray:
     """[..., h, w] → [..., height, width], each pixel taking the id under its centre."""
@@ -51,7 +53,17 @@ def best_overlap(table: NDArray) -> NDArray[np.float64]:
 
 def match_objects(table: NDArray) -> dict[int, int]:
     """Found object → true object in one scene: one to one, with the largest summed IoU, and only where they overlap."""
-    overlap = _intersection_over_union(table)
+    return _assign(_intersection_over_union(table))
+
+
+def match_boxes(true: NDArray, found: NDArray) -> dict[int, int]:
+    """The same from boxes [N, 4] as x, y, width and height. A box of NaN matches none."""
+    first, last = corners(true)[:, None], corners(found)[None]
+    shared = (np.minimum(first, last)[..., 2:] - np.maximum(first, last)[..., :2]).clip(0).prod(-1)
+    return _assign(np.nan_to_num(shared / (true[:, 2:].prod(1)[:, None] + found[:, 2:].prod(1) - shared)))
+
+
+def _assign(overlap: NDArray) -> dict[int, int]:
     rows, columns = linear_sum_assignment(overlap, maximize=True)
     return {int(found): int(true) for true, found in zip(rows, columns, strict=True) if overlap[true, found] > 0}
 

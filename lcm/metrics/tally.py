@@ -12,8 +12,9 @@ from torch import Tensor
 from lcm.data.schema import Schema
 from lcm.inference import Inference, squared_errors
 from lcm.metrics.attributes import Sample
-from lcm.metrics.masks import best_overlap, fg_ari, match_objects, overlaps, resize_masks
+from lcm.metrics.masks import best_overlap, fg_ari, match_boxes, match_objects, overlaps, resize_masks
 from lcm.metrics.relations import Relations
+from lcm.perception.regions.measurement import mask_boxes
 
 Truth = Mapping[str, Any]
 """The contents of `KEY.truth.json`."""
@@ -63,7 +64,8 @@ def measure(
     """Tally a batch against whatever truth it has. `truths` and `masks` have an entry per scene, or none at all.
 
     Objects found in images are matched to the truth by mask overlap, at the true mask's size; without a true mask
-    they are not compared. Objects that were given are in the truth's order.
+    they are not compared. Given boxes are matched to those of the true masks. Other given objects are in the
+    truth's order.
     """
     objects = inference.objects.to("cpu")
     scenes, counts = len(objects), objects.count.clamp_min(0).tolist()
@@ -75,6 +77,10 @@ def measure(
             for scene, truth in enumerate(truths)
             if truth is not None and len(truth.get("objects") or ()) == counts[scene]
         }
+        for scene, mask in enumerate(masks):
+            if inference.boxes is not None and mask is not None and mask.any():
+                boxes = inference.boxes[scene, : counts[scene]].cpu().numpy()
+                matches[scene] = match_boxes(mask_boxes(mask, int(mask.max())), boxes)
     else:
         found_masks = inference.masks.cpu().numpy()
         tables = {

@@ -1,7 +1,5 @@
 """The encoder for scenes that list their objects' attributes."""
 
-from dataclasses import replace
-
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
 from lcm.perception.interfaces import Encoder, Encoding
@@ -18,4 +16,4 @@ class GivenAttributes(Encoder):
         self.found = schema
 
     def encode(self, scenes: Scenes) -> Encoding:
-        return Encoding(replace(scenes, images=None), scenes.present)
+        return Encoding(scenes.objects, scenes.present)

@@ -32,6 +32,10 @@ class Encoding:
         """What the structural model learns from: an object that is not trusted has no values."""
         return replace(self.objects, values=self.objects.values.masked_fill(~self.trusted[..., None], torch.nan))
 
+    def boxes(self) -> Tensor | None:
+        """[S, K, 4]: x, y, width and height in pixels of the stored image, if the objects have boxes."""
+        return None
+
     def masks(self) -> Tensor | None:
         """[S, H, W] uint8: 0 for the background and i + 1 for object i, if the objects lie in a picture."""
         return None

@@ -56,6 +56,11 @@ class Chunk:
     """Scenes that have an image, decoded or not."""
     annotated: int = 0
     """Scenes in which some object has some attribute."""
+    regional: int = 0
+    """Scenes that have objects, and boxes or given masks for them."""
+    regions: NDArray[np.float64] | None = None  # [N, FIELDS]
+    instances: list[bytes] | None = None
+    """PNG files of the regions as instance ids, at the stored images' sizes."""
     truth: list[Truth] | None = None
     problems: list[Problem] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)
@@ -66,6 +71,7 @@ class Chunk:
     def weight(self, image_size: tuple[int, int] | None) -> int:
         """Bytes, counting a second copy of the attributes: each worker lays them out under the schema."""
         columns = len(self.labels.values) * (1 + len(self.attributes)) + len(self) * (8 + len(self.scene_attributes))
+        columns += 0 if self.regions is None else self.regions.size
         return 16 * columns + (3 * len(self) * image_size[0] * image_size[1] if image_size else 0)
 
 

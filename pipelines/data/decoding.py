@@ -12,17 +12,20 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lcm.data.splits import Part, Places, Split, group_identities, identities, rows_of
 from lcm.errors import InputError
+from lcm.perception.regions.measurement import FIELDS
 from pipelines import storage
 from pipelines.data.chunk import Chunk, Clash, Truth, to_column, to_columns
 from pipelines.data.settings import DataSettings
-from pipelines.shards.images import Size, decode_image, decode_mask
+from pipelines.shards.images import Size, decode_image, decode_mask, encode_ids
 from pipelines.shards.listing import Shard
 from pipelines.shards.problems import Damage, Problem
 from pipelines.shards.reader import Entry, Reader, Role
 from pipelines.shards.records import Record, decode_record, decode_truth, parse_json
+from pipelines.shards.regions import measure_scene
 from pipelines.shards.tar import Archive
 
 _CHUNK_BYTES = 2**24
@@ -37,7 +40,10 @@ _UNLISTED = Record(False, [], [], {})
 
 @dataclass(frozen=True)
 class Reading:
-    """What to decode. With an `image_size` every scene needs an image, and without one it needs its objects listed."""
+    """What to decode. With an `image_size` or `regions` every scene needs an image, and otherwise its objects listed.
+
+    With `regions`, boxes and given masks are measured and no image is kept. With `instances` they are kept as masks.
+    """
 
     settings: DataSettings
     image_size: Size | None
@@ -47,6 +53,12 @@ class Reading:
     split: Split = Split()  # noqa: RUF009
     known: frozenset[str] = frozenset()
     """The names of a trained model's attributes."""
+    regions: bool = False
+    instances: bool = False
+
+    @property
+    def pictured(self) -> bool:
+        return self.regions or self.image_size is not None
 
 
 class Piece(NamedTuple):
@@ -73,26 +85,38 @@ def cut_into_pieces(shards: Sequence[Shard], tasks: int) -> list[Piece]:
     return [Piece(shards[rank], rank, at, count) for rank, count in enumerate(slices) for at in range(count)]
 
 
-def is_slight(shards: Sequence[Shard], image_size: Size | None) -> bool:
+def is_slight(shards: Sequence[Shard], pictured: bool) -> bool:
     """Whether one core is done before tasks could start: about a thousand images, or some ten thousand records."""
-    return sum(shard.size for shard in shards) <= (_SLIGHT_BYTES if image_size is None else _SLIGHT_PICTURED_BYTES)
+    return sum(shard.size for shard in shards) <= (_SLIGHT_PICTURED_BYTES if pictured else _SLIGHT_BYTES)
 
 
-def peek_sizes(shard: Shard, settings: DataSettings) -> Counter[Size]:
-    """The sizes of the first few images. Any damage is left for the real pass to report."""
-    sizes: Counter[Size] = Counter()
+def peek(shard: Shard, settings: DataSettings) -> tuple[Counter[Size], bool]:
+    """The sizes of the first few images, and whether any has regions. Damage is left for the real pass to report."""
+    sizes, regional = Counter[Size](), False
     with suppress(Damage), Archive(shard.url, shard.size) as archive:
         reader = Reader(archive, settings, ("image", "record"), _PEEKED_MEMBERS)
         for entry in reader.entries[:5]:
             if picture := reader.decode(entry, "image", lambda data: decode_image(data, (8, 8), settings.max_pixels)):
                 sizes[picture.original] += 1
-    return sizes
+                with suppress(Damage):
+                    record = reader.decode(entry, "record", partial(decode_record, limits=settings))
+                    regional |= _has_regions(entry, record or _UNLISTED)
+    return sizes, regional
+
+
+def read_images(shard: str, keys: Sequence[str], settings: DataSettings) -> list[NDArray[np.uint8]]:
+    """The upright images of some scenes that were read before, at their stored sizes."""
+    file, as_image = storage.stat(shard), partial(decode_image, size=None, max_pixels=settings.max_pixels)
+    with Archive(shard, file.size if file else 0) as archive:
+        reader = Reader(archive, settings)
+        entries = {entry.key: entry for entry in reader.entries}
+        return [picture.pixels for key in keys if (picture := reader.decode(entries[key], "image", as_image))]
 
 
 def read_piece(reading: Reading, piece: Piece) -> Iterator[Chunk | Problem]:
     """One chunk or more. A `Problem` ends the piece."""
     shard = piece.shard
-    read: dict[Role, bool] = {"image": reading.image_size is not None, "record": reading.records}
+    read: dict[Role, bool] = {"image": reading.pictured, "record": reading.records}
     roles = tuple(role for role in read if read[role])
     try:
         with Archive(shard.url, shard.size) as archive:
@@ -140,7 +164,8 @@ def _check_unchanged(shard: Shard, scenes: int) -> None:
 def _spans(entries: Sequence[Entry], piece: Piece, reading: Reading) -> Iterator[range]:
     first, last = (len(entries) * at // piece.slices for at in (piece.number, piece.number + 1))
     fixed, weight = _SCENE_BYTES + 3 * math.prod(reading.image_size or (0,)), 0
-    most_scenes = 256 if reading.truth and reading.image_size else last  # Masks come at their stored size.
+    masks = reading.pictured and (reading.truth or reading.instances)
+    most_scenes = 256 if masks else last  # Masks come at their stored size.
     for at in range(first, last):
         if weight >= _CHUNK_BYTES or at - first == most_scenes:
             yield range(first, at)
@@ -168,6 +193,7 @@ def _decode(reader: Reader, piece: Piece, span: range, reading: Reading) -> Chun
     as_image = partial(decode_image, size=size, max_pixels=settings.max_pixels)
     keys: list[str] = []
     records, sizes, truths, problems, kept = [], [], [], [], []
+    regions, instances, regional = [np.empty((0, FIELDS))], [], 0
     ignored: Counter[str] = Counter()
     for entry, position in zip(entries, positions, strict=True):
         try:
@@ -175,11 +201,15 @@ def _decode(reader: Reader, piece: Piece, span: range, reading: Reading) -> Chun
                 ignored["json"] += 1
                 continue
             record = reader.decode(entry, "record", as_record) if reading.records else group_alone(entry)
-            picture = reader.decode(entry, "image", as_image) if size else None
-            if size and not picture:
+            picture = reader.decode(entry, "image", as_image) if reading.pictured else None
+            if reading.pictured and not picture:
                 raise Damage("it has no image, and this supervision mode needs one")
-            if not size and not (record and (record.listed or record.scene)):
+            if not picture and not (record and (record.listed or record.scene)):
                 raise Damage("it has no JSON with `objects`, which the supervision mode `attributes` needs")
+            if picture and reading.regions:
+                ids = reader.decode(entry, "instances", partial(decode_mask, max_pixels=settings.max_pixels))
+                measured = measure_scene(picture.pixels, record or _UNLISTED, ids, settings)
+                record = measured.record
             if reading.truth:
                 truths.append(_truth(reader, entry, reading))
         except Damage as damage:
@@ -187,6 +217,10 @@ def _decode(reader: Reader, piece: Piece, span: range, reading: Reading) -> Chun
             continue
         if picture and images is not None:
             images[len(keys)] = picture.pixels
+        if reading.regions:
+            regions.append(measured.regions)
+            instances += [encode_ids(measured.instances)] if reading.instances else []
+        regional += _has_regions(entry, record or _UNLISTED)
         keys.append(entry.key)
         kept.append(position)
         records.append(record or _UNLISTED)
@@ -194,9 +228,15 @@ def _decode(reader: Reader, piece: Piece, span: range, reading: Reading) -> Chun
     chunk = _gather(shard, span, keys, records, _places(keys, records, kept), reading)
     chunk.images = None if images is None else images[: len(keys)]
     chunk.sizes, chunk.problems, chunk.ignored = sizes, problems, ignored
+    chunk.regional, chunk.regions = regional, np.concatenate(regions) if reading.regions else None
+    chunk.instances = instances if reading.instances else None
     chunk.truth = truths if reading.truth else None
     chunk.pictured = sum("image" in entry.members for entry in entries)
     return chunk
+
+
+def _has_regions(entry: Entry, record: Record) -> bool:
+    return any(record.boxes) or ("instances" in entry.members and (bool(record.labels) or not record.listed))
 
 
 def _group_alone(reader: Reader, settings: DataSettings, entry: Entry) -> Record:
@@ -224,7 +264,7 @@ def _truth(reader: Reader, entry: Entry, reading: Reading) -> Truth:
     as_mask = partial(decode_mask, max_pixels=reading.settings.max_pixels)
     return Truth(
         reader.decode(entry, "truth", partial(decode_truth, limits=reading.settings)),
-        reader.decode(entry, "mask", as_mask) if reading.image_size else None,
+        reader.decode(entry, "mask", as_mask) if reading.pictured else None,
     )
 
 
@@ -244,7 +284,7 @@ def _gather(shard: str, span: range, keys: list[str], records: list[Record], pla
     valued = np.zeros(len(owners), bool)
     for column in columns[0].values():
         valued |= ~np.isnan(column.values)
-    if reading.image_size:
+    if reading.pictured:
         count[[not record.listed for record in records]] = -1
     labels = to_column("label", [label for record in records for label in record.labels])
     groups = [record.group for record in records]

@@ -15,7 +15,7 @@ from lcm.data.splits import Part
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.data.chunk import Chunk
-from pipelines.data.decoding import Piece, Reading, cut_into_pieces, is_slight, peek_sizes, read_piece
+from pipelines.data.decoding import Piece, Reading, cut_into_pieces, is_slight, peek, read_piece
 from pipelines.data.settings import DataSettings
 from pipelines.data.survey import Requested, Survey, model_size
 from pipelines.data.tasks import run_here, run_tasks
@@ -75,21 +75,23 @@ def ingest(
 ) -> Ingested:
     """Survey the shards, and keep their chunks if all fit in `budget` bytes. `thorough` goes on past every problem.
 
-    The first few scenes suggest whether there are images, and of what aspect. The pass is repeated only if the rest of
-    the data says otherwise, so the result does not depend on which scenes come first.
+    The first few scenes suggest whether there are images or regions, and of what aspect. The pass is repeated only if
+    the rest of the data says otherwise, so the result does not depend on which scenes come first.
     """
     if not shards:
         raise InputError("there are no shards to read")
-    sizes = Counter[Size]() if requested == "attributes" else peek_sizes(shards[0], settings)
+    sizes, regional = (Counter[Size](), False) if requested == "attributes" else peek(shards[0], settings)
     pictured = requested != "attributes" and (requested != "auto" or bool(sizes))
     size = (image_size or model_size(sizes, settings.image_size)) if pictured else None
-    reading = Reading(settings, size, records=requested != "none")
+    regions = requested == "regions" or (requested == "auto" and regional)
+    reading = Reading(settings, None if regions else size, records=requested != "none", regions=regions)
+    lacking = False  # It stays true, or scenes that only one reading skips could make the two alternate.
     while True:
         result = Ingested(reading, Survey(settings))
         allowance = Allowance(settings.skip_bad)
         for chunk in _pass(shards, result, keep=budget > 0, progress=progress):
-            if isinstance(chunk, Chunk) and chunk.pictured and requested == "auto" and not reading.image_size:
-                found = peek_sizes(next(shard for shard in shards if shard.url == chunk.shard), settings)
+            if isinstance(chunk, Chunk) and chunk.pictured and requested == "auto" and not reading.pictured:
+                found, _ = peek(next(shard for shard in shards if shard.url == chunk.shard), settings)
                 reading = replace(reading, image_size=image_size or model_size(found, settings.image_size))
                 break
             problems = chunk.problems if isinstance(chunk, Chunk) else [chunk]
@@ -100,8 +102,12 @@ def ingest(
                 budget = 0
                 break
         else:
-            if reading.image_size and not image_size and result.survey.sizes:
-                reading = replace(reading, image_size=model_size(result.survey.sizes, settings.image_size))
+            if reading.pictured and result.survey.sizes:
+                lacking |= result.survey.lacks_regions
+                found_regions = reading.regions or result.survey.regional > 0
+                regions = requested == "regions" or (requested == "auto" and found_regions and not lacking)
+                size = None if regions else image_size or model_size(result.survey.sizes, settings.image_size)
+                reading = replace(reading, image_size=size, regions=regions)
             if reading == result.reading:
                 counted = zip(result.stretches, result.survey.chunk_counts, strict=True)
                 result.stretches = [stretch._replace(counts=counts) for stretch, counts in counted]
@@ -125,7 +131,7 @@ def describe(shards: Sequence[Shard]) -> str:
 
 
 def _pass(shards: Sequence[Shard], into: Ingested, keep: bool, progress: Progress | None) -> Iterator[Chunk | Problem]:
-    here = is_slight(shards, into.reading.image_size)
+    here = is_slight(shards, into.reading.pictured)
     pieces = cut_into_pieces(shards, 1 if here else cores())
     numbers = {shard.url: number for number, shard in enumerate(shards)}
     promised = [shard.scenes or 0 for shard in shards]

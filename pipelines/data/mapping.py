@@ -39,6 +39,8 @@ class Batch:
     labels: list[list[str | None]]
     """As they are written, whether or not the schema has them."""
     truth: list[Truth] | None
+    instances: list[bytes] | None
+    """In mode `regions`: the given masks or filled boxes, as PNG files."""
 
 
 class Mapped(NamedTuple, Generic[T]):
@@ -51,6 +53,7 @@ class _Outcome(NamedTuple, Generic[T]):
     skipped: tuple[Problem, ...]
     scenes: int
     annotated: int
+    regional: int
 
 
 class _Batcher:
@@ -60,9 +63,10 @@ class _Batcher:
         self._schema, self._size = schema, size
         self._reading = Reading(settings, schema.image_size, schema.supervision != "none", truth, part, schema.split)
         known = frozenset(each.name for each in (*schema.attributes, *schema.scene_attributes))
-        self._reading = replace(self._reading, known=known)
+        regions = schema.supervision == "regions"
+        self._reading = replace(self._reading, known=known, regions=regions, instances=regions)
         self.allowance = Allowance(settings.skip_bad)
-        self.scenes = self.annotated = 0
+        self.scenes = self.annotated = self.regional = 0
 
     def batches(self, piece: Piece) -> Iterator[Batch]:
         for chunk in map(undamaged, read_piece(self._reading, piece)):
@@ -70,6 +74,7 @@ class _Batcher:
             chunk = conformed(chunk, self._schema)
             self._check_names(chunk)
             self.scenes += len(chunk)
+            self.regional += chunk.regional
             self.annotated += chunk.annotated
             table = Table([chunk], self._schema, int(chunk.count.max(initial=self._schema.max_objects)))
             labels = _written_labels(chunk)
@@ -77,12 +82,12 @@ class _Batcher:
                 rows = slice(first, min(first + self._size, len(chunk)))
                 scenes = table.take(np.arange(rows.start, rows.stop))
                 keys, groups = chunk.keys[rows], chunk.groups[rows]
-                truth = chunk.truth and chunk.truth[rows]
-                yield Batch(chunk.shard, keys, groups, scenes, chunk.sizes[rows], labels[rows], truth)
+                truth, instances = chunk.truth and chunk.truth[rows], chunk.instances and chunk.instances[rows]
+                yield Batch(chunk.shard, keys, groups, scenes, chunk.sizes[rows], labels[rows], truth, instances)
 
     def _check_names(self, chunk: Chunk) -> None:
         known = [attribute.name for attribute in self._schema.attributes]
-        if self._schema.supervision == "attributes" and chunk.attributes and chunk.attributes.keys().isdisjoint(known):
+        if self._schema.image_size is None and known and chunk.attributes and chunk.attributes.keys().isdisjoint(known):
             raise InputError(
                 f"{chunk.shard}: the objects have none of the model's attributes {known!r:.200}, "
                 f"but {list(chunk.attributes)!r:.200}"
@@ -105,7 +110,7 @@ def map_shards(
 
     A small set is mapped in this process instead.
     """
-    here = is_slight(shards, schema.image_size)
+    here = is_slight(shards, schema.supervision != "attributes")
     pieces = cut_into_pieces(shards, 1 if here else cores())
     named = [(f"{piece.rank:06d}-{piece.number}", piece) for piece in pieces]
     work = partial(_apply, function, partial(_Batcher, schema, settings, truth, part, batch_size))
@@ -122,7 +127,10 @@ def map_shards(
                 progress(len(outcomes), len(pieces))
     if part is None and not any(outcome.scenes for outcome in outcomes.values()):
         raise InputError(f"{describe(shards)}: no scenes are here")
-    if part is None and schema.supervision == "attributes" and not any(done.annotated for done in outcomes.values()):
+    if part is None and schema.supervision == "regions" and not any(done.regional for done in outcomes.values()):
+        raise InputError(f"{describe(shards)}: the model reads boxes or given masks, and no object here has either")
+    given = part is None and schema.attributes and schema.image_size is None
+    if given and not any(done.annotated for done in outcomes.values()):
         raise InputError(f"{describe(shards)}: the model reads attributes, and no object here has any")
     return Mapped([outcomes[number].result for number in sorted(outcomes)], allowance.skipped)
 
@@ -152,7 +160,7 @@ def _apply(
     except InputError as error:
         yield error
     else:
-        yield _Outcome(result, batcher.allowance.skipped, batcher.scenes, batcher.annotated)
+        yield _Outcome(result, batcher.allowance.skipped, batcher.scenes, batcher.annotated, batcher.regional)
 
 
 def _written_labels(chunk: Chunk) -> list[list[str | None]]:

@@ -19,6 +19,7 @@ from pipelines.shards.limits import Limits
 Requested = Supervision | Literal["auto"]
 
 _SIDE_STEP = 4
+_UNLISTED_SHARE = 0.1  # Of images, as where those without objects have no JSON. More are unannotated data.
 
 
 class Names:
@@ -58,7 +59,8 @@ class Survey:
         self._limits = limits
         self._ungrouped: list[NDArray[np.int64]] = []  # Of each chunk: the counts by part,
         self._grouped: list[Places] = []  # and the scenes whose part depends on the other chunks.
-        self.scenes = self.objects = self.most_objects = self.pictured = self.annotated = self.occupied = 0
+        self.scenes = self.objects = self.most_objects = self.pictured = self.annotated = 0
+        self.occupied = self.unlisted = self.regional = 0
         self.labels: Counter[str] = Counter()
         self.sizes: Counter[Size] = Counter()
         self.ignored: Counter[str] = Counter()
@@ -79,6 +81,12 @@ class Survey:
     def counts(self) -> dict[Part, int]:
         return {part: sum(counts[at] for counts in self.chunk_counts) for at, part in enumerate(PARTS)}
 
+    @property
+    def lacks_regions(self) -> bool:
+        """Whether some scenes have objects, or may have, and neither boxes nor given masks."""
+        unknown = self.occupied + self.unlisted - self.regional
+        return self.regional < self.occupied or unknown > _UNLISTED_SHARE * self.scenes
+
     def add(self, chunk: Chunk) -> None:
         self._ungrouped.append(Split().counts(chunk.places.take(chunk.places.group < 0)))
         self._grouped.append(chunk.places.take(chunk.places.group >= 0))
@@ -86,6 +94,8 @@ class Survey:
         self.objects += len(chunk.labels.values)
         self.most_objects = int(chunk.count.max(initial=self.most_objects))
         self.occupied += int(np.count_nonzero(chunk.count > 0))
+        self.unlisted += int(np.count_nonzero(chunk.count < 0))
+        self.regional += chunk.regional
         self.pictured += chunk.pictured
         self.annotated += chunk.annotated
         self.sizes.update(size for size in chunk.sizes if size)
@@ -98,10 +108,10 @@ class Survey:
         self.of_scenes.add(chunk.scene_attributes, chunk.shard)
 
     def schema(self, requested: Requested, image_size: Size | None, where: str) -> Schema:
-        mode = self._offered() if requested == "auto" else requested
+        mode = self._offered(image_size) if requested == "auto" else requested
         if lack := self._lack(mode):
             raise InputError(f"{where}: {lack}")
-        valued, listed = mode in ("attributes", "anchored"), mode != "none"
+        valued, listed = mode in ("attributes", "regions", "anchored"), mode != "none"
         return Schema(
             supervision=mode,
             attributes=self.of_objects.attributes if valued else (),
@@ -112,9 +122,11 @@ class Survey:
             split=self.split,
         )
 
-    def _offered(self) -> Supervision:
+    def _offered(self, image_size: Size | None) -> Supervision:
         if not self.pictured:
             return "attributes"
+        if image_size is None:
+            return "regions"
         return "anchored" if self.annotated else "labels" if self.labels else "none"
 
     def _lack(self, mode: Supervision) -> str | None:
@@ -128,6 +140,8 @@ class Survey:
                 f"the supervision mode `attributes` needs the attributes of every object, but only {self.annotated:,} "
                 f"of {self.scenes:,} scenes have any; use `anchored`"
             )
+        if mode == "regions" and not self.regional:
+            return "the supervision mode `regions` needs objects with a `box`, or KEY.instances.png, and there are none"
         if mode == "labels" and not self.labels:
             return "the supervision mode `labels` needs objects with a `label` in KEY.json, and there are none"
         return None

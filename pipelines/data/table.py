@@ -11,6 +11,7 @@ from lcm.data.scenes import Scenes
 from lcm.data.schema import Attribute, Schema
 from lcm.data.splits import Places
 from lcm.errors import InputError
+from lcm.perception.regions.measurement import FIELDS
 from pipelines.data.chunk import Chunk, Column
 
 
@@ -36,6 +37,10 @@ class Table:
         self._values = np.full((objects + 1, len(schema.attributes)), np.nan)  # The last row is the padding.
         self._labels = np.full(objects + 1, -1, np.int64)
         self._scene_values = np.full((len(count), len(schema.scene_attributes)), np.nan)
+        self._regions = None
+        if schema.supervision == "regions":
+            measured = [chunk.regions for chunk in chunks if chunk.regions is not None]
+            self._regions = np.concatenate([*measured, np.full((1, FIELDS), np.nan)])
         first = 0
         for chunk, start in zip(chunks, self._chunk_starts, strict=True):
             rows = slice(first, first := first + len(chunk.labels.values))
@@ -54,6 +59,7 @@ class Table:
             values=torch.from_numpy(self._values.take(objects, axis=0)),
             scene_values=torch.from_numpy(self._scene_values.take(rows, axis=0)),
             images=torch.from_numpy(self._take_images(rows, self._image_size)) if self._image_size else None,
+            regions=None if self._regions is None else torch.from_numpy(self._regions.take(objects, axis=0)),
         )
 
     def _take_images(self, rows: NDArray[np.int64], size: tuple[int, int]) -> NDArray[np.uint8]:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from lcm.errors import InputError
 from pipelines.importers.base import LIMITS, blaming
 from pipelines.importers.pictures import Header, load_image, read_header
-from pipelines.importers.regions import SHARES, Annotated, frame_of, place, same_aspect
-from pipelines.shards.images import decode_image
+from pipelines.importers.regions import SHARES, Annotated, frame_of, place
+from pipelines.shards.images import decode_image, same_aspect
 
 _FAR_OFF, _SOMEWHAT_OFF = 0.25, 0.05
 """Overhang, in image sides, that no careless box explains: in one image alone, and summed over a data set."""

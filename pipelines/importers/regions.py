@@ -11,7 +11,7 @@ from pipelines import storage
 from pipelines.importers.base import LIMITS
 from pipelines.importers.pictures import Header
 from pipelines.importers.segments import Corners, MaskFile, bounds, paint, read_ids, renumber
-from pipelines.shards.images import Size
+from pipelines.shards.images import Size, resize_ids, same_aspect, size_text
 from pipelines.shards.problems import Damage
 
 SHARES: Size = (1, 1)
@@ -19,8 +19,6 @@ SHARES: Size = (1, 1)
 
 _TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
 """By EXIF orientation, the steps from the stored image to the upright one: transpose, mirror x, mirror y."""
-_ASPECT_SLACK = 0.02
-"""How far resizing an image to whole pixels may change its aspect."""
 
 
 class Instance(NamedTuple):
@@ -92,12 +90,9 @@ def frame_of(scene: Annotated, header: Header, upright: bool) -> Frame:
     elif scene.size is None or same_aspect(scene.size, header.stored) or same_aspect(scene.size, header.upright):
         scale = (max(size) / max(scene.size or size),) * 2
     else:
-        raise Damage(f"the annotations are for {_text(scene.size)} pixels, but {scene.image.url} has {_text(size)}")
+        stated, actual = size_text(scene.size), size_text(size)
+        raise Damage(f"the annotations are for {stated} pixels, but {scene.image.url} has {actual}")
     return Frame(size, scale, 1 if upright else header.orientation)
-
-
-def same_aspect(first: Size, second: Size) -> bool:
-    return math.isclose(first[0] * second[1], first[1] * second[0], rel_tol=_ASPECT_SLACK)
 
 
 def place(scene: Annotated, frame: Frame) -> tuple[list[dict[str, Any]], NDArray[Any] | None]:
@@ -124,7 +119,7 @@ def check_count(objects: int) -> None:
 def _rasterise(scene: Annotated, frame: Frame) -> tuple[Sequence[Instance], NDArray[Any] | None]:
     instances = scene.instances or []
     if scene.mask:
-        ids = _resized(read_ids(scene.mask), frame.size)
+        ids = resize_ids(read_ids(scene.mask), frame.size)
         if scene.instances is None:
             instances = [Instance(scene.items.get(id, {}), None, id) for id in np.unique(ids).tolist() if id]
             check_count(len(instances))
@@ -135,24 +130,10 @@ def _rasterise(scene: Annotated, frame: Frame) -> tuple[Sequence[Instance], NDAr
     size = next((tuple(shape["size"]) for shape in shapes if isinstance(shape, dict)), frame.size)
     scale = np.array(frame.scale) * size[0] / frame.size[0]
     shapes = [[(part * scale).ravel() for part in shape] if isinstance(shape, list) else shape for shape in shapes]
-    return instances, _resized(paint(shapes, size), frame.size)
-
-
-def _resized(ids: NDArray[Any], size: Size) -> NDArray[Any]:
-    """By the nearest pixel centre."""
-    if ids.shape == size:
-        return ids
-    if not same_aspect(ids.shape[:2], size):
-        raise Damage(f"the mask has {_text(ids.shape[:2])} pixels, but the image has {_text(size)}")
-    rows, columns = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(ids.shape, size, strict=True))
-    return ids[rows[:, None], columns]
+    return instances, resize_ids(paint(shapes, size), frame.size)
 
 
 def _tidy(value: float) -> float:
     """To a thousandth of a pixel, and whole where it can be."""
     value = round(float(value), 3)
     return int(value) if value.is_integer() else value
-
-
-def _text(size: Size) -> str:
-    return f"{size[1]}×{size[0]}"

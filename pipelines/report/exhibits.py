@@ -17,6 +17,8 @@ class Node(BaseModel):
     """Across the picture, from 0 to 1."""
     y: float
     attributes: dict[str, float | str | None] = {}
+    box: tuple[float, float, float, float] | None = None
+    """Left, top, width and height, as shares of the picture."""
 
 
 class Arrow(BaseModel):
@@ -43,6 +45,8 @@ class Exhibit(BaseModel):
     reconstruction: str | None = None
     mask: str | None = None
     true_mask: str | None = None
+    photograph: str | None = None
+    """In mode `regions`, a JPEG file at the stored aspect. `mask` is then clear except on the given masks."""
 
 
 class Jacobian(BaseModel):

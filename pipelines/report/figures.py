@@ -52,9 +52,14 @@ def short(text: str, length: int = 20) -> str:
 
 
 def encode_picture(pixels: NDArray) -> str:
-    """[H, W, 3], as bytes or from 0 to 1 → a PNG file in base 64."""
+    """[H, W, 3 or 4], as bytes or from 0 to 1 → a PNG file in base 64."""
     levels = pixels if pixels.dtype == np.uint8 else (255 * pixels.clip(0, 1)).round()
     return base64.b64encode(imagecodecs.png_encode(np.ascontiguousarray(levels, np.uint8))).decode()
+
+
+def encode_photograph(pixels: NDArray[np.uint8]) -> str:
+    """[H, W, 3] → a JPEG file in base 64, which is a tenth of the size of a PNG file."""
+    return base64.b64encode(imagecodecs.jpeg8_encode(np.ascontiguousarray(pixels), level=85)).decode()
 
 
 def png(figure: Figure) -> bytes:

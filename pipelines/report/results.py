@@ -23,7 +23,7 @@ def write_results(out: str, model: Model, shards: Sequence[Shard], settings: Dat
     exhibits = Exhibits(true_graph=true_graph(shards), in_true_names=in_true_names(model.graph, tally))
     batches = read_batches(shards, model.schema, settings, truth=True, part="validation", batch_size=128)
     if (batch := next(batches, None)) is not None:
-        exhibits.scenes, exhibits.jacobian = collect(model, batch)
+        exhibits.scenes, exhibits.jacobian = collect(model, batch, settings)
         exhibits.galleries = galleries(model, batch.scenes)
     metrics = score(tally, model.graph, exhibits.true_graph)
     write_metrics(metrics, out)

@@ -69,6 +69,8 @@ def _score(current: Model, candidate: Model, source: Source, shared: list[str]) 
             ]
             losses["mse"].append(torch.stack(errors))
             scenes = seen[1].objects
+        else:
+            scenes = candidate.encode(scenes).observed
         theirs, ours = views(current, candidate, scenes)
         totals, parts = zip(_likelihood(current, theirs, shared), _likelihood(candidate, ours, shared), strict=True)
         losses["nll"].append(torch.stack(totals))

@@ -1,6 +1,7 @@
 """Images and masks from their bytes, and back."""
 
 import io
+import math
 import struct
 import warnings
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ _PNG_END = b"IEND\xaeB`\x82"
 _SMALL_PIXELS = 2**20
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
+_ASPECT_SLACK = 0.02
+"""How far resizing an image to whole pixels may change its aspect."""
 
 
 class Picture(NamedTuple):
@@ -47,7 +50,7 @@ def decode_image(data: bytes, size: Size | None, max_pixels: int) -> Picture:
         raise Damage(f"the image is broken: {error}") from None
     if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
         pixels = _as_rgb(pixels)
-    return Picture(pixels if size is None or pixels.shape[:2] == size else _resize(pixels, size), original)
+    return Picture(pixels if size is None or pixels.shape[:2] == size else resize(pixels, size), original)
 
 
 def decode_mask(data: bytes, max_pixels: int) -> NDArray[np.int32]:
@@ -66,8 +69,31 @@ def decode_mask(data: bytes, max_pixels: int) -> NDArray[np.int32]:
     return (mask if mask.ndim == 2 else mask[..., 0]).astype(np.int32)
 
 
+def resize_ids(ids: NDArray[Any], size: Size) -> NDArray[Any]:
+    """Instance ids at another size of the same aspect, by the nearest pixel centre."""
+    if ids.shape == size:
+        return ids
+    if not same_aspect(ids.shape[:2], size):
+        raise Damage(f"the mask has {size_text(ids.shape[:2])} pixels, but the image has {size_text(size)}")
+    rows, columns = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(ids.shape, size, strict=True))
+    return ids[rows[:, None], columns]
+
+
+def same_aspect(first: Size, second: Size) -> bool:
+    return math.isclose(first[0] * second[1], first[1] * second[0], rel_tol=_ASPECT_SLACK)
+
+
+def size_text(size: Size) -> str:
+    return f"{size[1]}×{size[0]}"
+
+
 def encode_png(pixels: NDArray[Any]) -> bytes:
     return bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=4))
+
+
+def encode_ids(ids: NDArray[Any]) -> bytes:
+    """Instance ids as a PNG file. Their long runs need no filter and little effort."""
+    return bytes(imagecodecs.png_encode(np.ascontiguousarray(ids), level=1, filter=imagecodecs.PNG.FILTER.NONE))
 
 
 def check_pixels(size: tuple[int, ...], max_pixels: int) -> Size:
@@ -162,7 +188,7 @@ def _as_rgb(pixels: NDArray[Any]) -> NDArray[np.uint8]:
     return np.asarray(image.convert("RGB"))
 
 
-def _resize(pixels: NDArray[np.uint8], size: Size) -> NDArray[Any]:
+def resize(pixels: NDArray[np.uint8], size: Size) -> NDArray[Any]:
     import cv2  # Data that is already the right size does not pay for the import.
 
     cv2.setNumThreads(0)

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 from pipelines.shards.limits import Limits
 from pipelines.shards.problems import Damage
 from pipelines.shards.tar import GZIP_MAGIC, Archive, Member
 
-Role = Literal["image", "record", "truth", "mask"]
+Role = Literal["image", "record", "instances", "truth", "mask"]
 T = TypeVar("T")
 
 IMAGE_TYPES = ("png", "jpg", "jpeg", "webp")
@@ -21,6 +21,7 @@ _PLAIN_ROLES: dict[str, Role] = {
     **dict.fromkeys(IMAGE_TYPES, "image"),
     **{f"image.{kind}": "image" for kind in (*IMAGE_TYPES, "npy")},
     "json": "record",
+    "instances.png": "instances",
     "truth.json": "truth",
     **dict.fromkeys(("mask.png", "mask.npy", "instance_mask.npy", "segmentations.npy"), "mask"),
 }
@@ -55,7 +56,7 @@ class Reader:
     def __init__(self, archive: Archive, limits: Limits, strict: tuple[Role, ...] = (), most: int | None = None):
         self._archive = archive
         image, text = limits.member_bytes, limits.member_bytes // _JSON_SHARE
-        self._largest: dict[Role, int] = {"image": image, "mask": image, "record": text, "truth": text}
+        self._largest: dict[Role, int] = dict.fromkeys(get_args(Role), image) | {"record": text, "truth": text}
         self.ignored: Counter[str] = Counter()
         found: dict[str, Entry] = {}
         dotted: list[tuple[str, str, Member]] = []

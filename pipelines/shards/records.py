@@ -3,7 +3,7 @@
 import json
 import math
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -27,6 +27,8 @@ class Record(NamedTuple):
     scene: Values
     group: str | None = None
     time: float = math.nan
+    boxes: Sequence[Any] = ()
+    """As they are written. Only a mode that reads them checks them."""
 
 
 def parse_json(data: bytes) -> Any:
@@ -110,7 +112,8 @@ def _record(content: Any, limits: Limits) -> Record:
     if len(objects) > limits.max_objects:
         raise Damage(f"{len(objects):,} objects are over the limit data.max_objects = {limits.max_objects}")
     labels = [word(item.get("label")) for item in objects]
-    return Record(True, labels, [flatten(item.get("attributes"), most) for item in objects], scene, group, time)
+    attributes = [flatten(item.get("attributes"), most) for item in objects]
+    return Record(True, labels, attributes, scene, group, time, [item.get("box") or None for item in objects])
 
 
 def _time(value: Any) -> float:
