@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Self
 
+import narwhals
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -93,7 +94,7 @@ def read_frame(frame: Any, options: TableOptions, schema: Schema | None = None) 
         if len(options.columns) != len(columns):
             raise InputError(f"--columns gives {len(options.columns)} names for {len(columns)} columns")
         columns = [(name, column) for name, (_, column) in zip(options.columns, columns, strict=True)]
-    elif not schema and not isinstance(frame, pa.Table):
+    elif not schema and _may_be_misread(frame):
         layout.refuse_misread_frame(columns)
     return read_sheet(Sheet(by_name(columns), np.arange(len(columns[0][1]) if columns else 0) + 1), options, schema)
 
@@ -185,7 +186,8 @@ class _Reader:
             shared = shared if self._columns.keys() - shared else set()
         if not 0 < len(self._columns) <= MAX_ATTRIBUTES:
             reasons = "".join(f"; left out {what}" for what in self.left_out)
-            raise InputError(f"a table needs between 1 and {MAX_ATTRIBUTES} columns of attributes{reasons:.400}")
+            needed = f"a table needs between 1 and {MAX_ATTRIBUTES} columns of attributes"
+            raise InputError(f"{needed}, and this has {len(self._columns):,}{reasons:.400}")
         of_objects, of_scenes = {}, {}
         for name, column in self._columns.items():
             column = as_categories(column) if is_text(column) else column
@@ -265,6 +267,13 @@ class _Reader:
     def _count(self, what: str, count: int) -> None:
         if count:
             self.left_out[what] = self.left_out.get(what, 0) + int(count)
+
+
+def _may_be_misread(frame: Any) -> bool:
+    """Whether the names may be a text file's first line. Those of an Arrow table are trusted, as Parquet's are."""
+    if narwhals.dependencies.is_pandas_dataframe(frame):
+        return all(isinstance(name, str) for name in frame.columns)
+    return not isinstance(frame, pa.Table)
 
 
 def _take(columns: Mapping[str, Column], rows: Codes) -> dict[str, Column]:

@@ -155,3 +155,7 @@ def test_runs_of_equal_rows_within_a_scene_make_no_scene_attribute():
     row = np.arange(2000)
     table = read_frame(pd.DataFrame({"scene": row // 40, "size": row // 20 / 7, "x": row / 9}), TableOptions())
     assert (list(table.attributes), table.left_out) == (["size", "x"], {})
+
+
+def test_columns_that_pandas_numbered_are_no_missing_header():
+    assert list(read_frame(pd.DataFrame({0: [0.5], 2: [1.5], 3: [2.5]}), TableOptions()).attributes) == ["0", "2", "3"]
