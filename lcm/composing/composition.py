@@ -71,5 +71,5 @@ def repeated_links(model: GenerativeModel, triples: Sequence[Triple], scenes: in
 
 def place_of(name: str, names: Sequence[str], kind: str) -> int:
     if name not in names:
-        raise InputError(f"the model has no {kind} {name!r}; it has {', '.join(names) or 'none'}")
+        raise InputError(f"the model has no {kind} {name!r}; it has {', '.join(map(repr, names)) or 'none'}")
     return names.index(name)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from lcm.data.frames.sharing import majority
+from lcm.data.frames.table import match_columns
 from lcm.data.schema import Attribute, Schema
 from lcm.errors import InputError
 from pipelines.data.chunk import Chunk, Column, to_column
@@ -14,8 +15,12 @@ from pipelines.shards.records import word
 
 
 def conformed(chunk: Chunk, schema: Schema) -> Chunk:
-    """Each attribute belongs to objects or to scenes, and holds numbers or categories, as `schema` says."""
-    objects, scenes = dict(chunk.attributes), dict(chunk.scene_attributes)
+    """Each attribute is named, belongs to objects or scenes, and holds numbers or categories, as `schema` says."""
+    known = match_columns({*chunk.attributes, *chunk.scene_attributes}, schema)
+    objects, scenes = (
+        {known[name].name if name in known else name: column for name, column in columns.items()}
+        for columns in (chunk.attributes, chunk.scene_attributes)
+    )
     owners = np.repeat(np.arange(len(chunk)), chunk.count.clip(0))
     of_objects, of_scenes = ({each.name for each in axes} for axes in (schema.attributes, schema.scene_attributes))
     for name in (of_objects - of_scenes) & (scenes.keys() - objects.keys()):

@@ -84,7 +84,9 @@ def test_the_commands_learn_the_same_and_take_a_saved_model(model, frame, lcm, t
     assert load("run").graph == model.graph
 
     model.save("saved")
-    succeed("infer saved --data shards --out graphs")
+    frame.rename(columns={"x": "X"}).to_parquet("upper.parquet")
+    succeed("import table upper.parquet --scene tray --label kind --drop on --out upper")
+    succeed("infer saved --data upper --out graphs")
     written, inferred = pq.read_table("graphs").to_pandas(), load("saved").infer(frame)
     triples = [[each["subject"], each["predicate"], each["object"]] for row in written.relations for each in row]
     assert triples == inferred.to_pandas()[["subject", "predicate", "object"]].to_numpy().tolist() != []

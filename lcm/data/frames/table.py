@@ -135,7 +135,7 @@ class _Reader:
         self.units: dict[str, str] = {}
         self._sheet, self._columns = self._usable_columns(sheet)
         self.rows = self._keep_object_rows()
-        self._known = _match(self._columns, schema) if schema else {}
+        self._known = match_columns(self._columns, schema) if schema else {}
         self._categorical = _choose(options.categories, self._columns, "--categories")
         self._kept = {*self._known, *self._categorical, *_choose(options.keep, self._columns, "--keep")}
         self.roles = _roles(self._columns, options, self._kept)
@@ -293,7 +293,7 @@ def _choose(wanted: Collection[str], names: Collection[str], flag: str) -> list[
     return [name for name in names if name in found]
 
 
-def _match(names: Collection[str], schema: Schema) -> dict[str, Attribute]:
+def match_columns(names: Collection[str], schema: Schema) -> dict[str, Attribute]:
     """The attribute that each column holds. One that is spelled exactly has the first claim."""
     attributes = sorted((*schema.attributes, *schema.scene_attributes), key=lambda attribute: attribute.name in names)
     return {name: attribute for attribute in attributes if (name := _find(attribute.name, names))}
