@@ -1,6 +1,7 @@
 """The readout from slots to the user's own attributes, learnt from the few scenes that have them."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -68,11 +69,26 @@ class AnchoredReadout(Readout[Decomposition]):
         cluster, own = scores.clusters(scenes), scenes.values[rows, entries]
         inputs = objects[rows, slots], parts.slots.label[rows, slots], parts.trusted[rows, slots]
         every = torch.ones_like(scenes.count, dtype=torch.bool)
-        skills = [
-            _cross_validated(self.objects, self.own, *inputs, own, cluster[rows]),
-            _cross_validated(self.scene, self.shared, scene, every[:, None], every, scenes.scene_values, cluster),
-        ]
-        return torch.cat(skills, 1)
+        skill, error = _cross_validated(self.objects, self.own, *inputs, own, cluster[rows])
+        chance = self._chance(objects, parts, scenes)
+        shared = _cross_validated(self.scene, self.shared, scene, every[:, None], every, scenes.scene_values, cluster)
+        return torch.cat([torch.stack([1 - (1 - skill) / chance, error / chance]), shared], 1)
+
+    def _chance(self, features: Tensor, parts: Decomposition, scenes: Scenes) -> Tensor:
+        """[D]: the share of the baseline's error that is left when an attribute's annotations are other scenes'.
+
+        It is under 1 where the attribute itself decides the matching, which pairs any readings with near values.
+        """
+        read = self.own.contract(self.objects(features, parts.slots.label))
+        shares = read.new_ones(read.shape[2])
+        for index in range(len(shares)):
+            values = scenes.values.clone()
+            column, known = values[..., index], values[..., index].isfinite()
+            column[known] = column[known].roll(int(known.sum()) // 2)
+            rows, slots, entries = self._match(features, parts, replace(scenes, values=values))
+            terms = scores.attribute_terms(read[rows, slots], values[rows, entries], self.own.attributes)
+            shares[index] = terms[0, :, index].sum() / terms[1, :, index].sum()
+        return torch.where((shares > 0) & (shares < 1), shares, 1)
 
     def _features(self, parts: Decomposition) -> tuple[Tensor, Tensor]:
         slots = parts.slots

@@ -40,7 +40,7 @@ class SpriteEncoding(Encoding):
 
     @property
     def observed(self) -> Scenes:
-        """Only the first objects, as many as training has slots for, so that all batches have one shape."""
+        """Only the first objects, as many as training has slots for, which bounds the pairs that the search tries."""
         objects, most = super().observed, self.autoencoder.capacity
         labels, values = objects.labels[:, :most], objects.values[:, :most]
         return replace(objects, count=objects.count.clamp_max(most), labels=labels, values=values)

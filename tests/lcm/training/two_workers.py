@@ -31,7 +31,9 @@ jobs = {
     "pixels": (
         pictured,
         schema.model_copy(update={"supervision": "anchored", "image_size": (32, 32)}),
-        Recipe(perception={"steps": 20, "batch_size": 4}, structure={"relax_steps": 4, "joint_steps": 4}),
+        Recipe(
+            perception={"steps": 20, "batch_size": 4}, structure={"relax_steps": 4, "joint_steps": 4, "paradigm": "CRL"}
+        ),
     ),
 }
 for name, (data, its_schema, recipe) in jobs.items():

@@ -4,13 +4,17 @@ import math
 import torch
 
 from lcm.data.scenes import Scenes
-from lcm.data.schema import Attribute
+from lcm.data.schema import Attribute, Schema
 from lcm.data.sources import MemorySource
 from lcm.distributed import SingleProcess
+from lcm.perception import scores
 from lcm.perception.colours import ColourWheel, hsv
 from lcm.perception.one_hot import OneHot
 from lcm.perception.regression import SparseRegression
+from lcm.perception.sprites.anchored import AnchoredReadout
+from lcm.perception.sprites.background import RANK
 from lcm.perception.sprites.calibration import calibration_set
+from lcm.perception.sprites.slots import Decomposition, Slots
 
 
 def test_regression_ignores_outliers_and_an_input_that_is_only_correlated():
@@ -60,3 +64,32 @@ def test_the_calibration_set_is_bounded_finds_rare_annotations_and_ignores_order
     for ordered in (scenes, scenes[torch.randperm(count)]):
         kept = calibration_set(MemorySource(ordered), SingleProcess(), annotations=True)
         assert kept.identity.tolist() == [*range(512), *range(1000, count, 1000)]
+
+
+def read_alone(attribute, draw, seed):
+    """The values read, the true ones and the skill, for 25 scenes of 8 like objects with one attribute, drawn from their x."""
+    generator = torch.Generator().manual_seed(seed)
+    latents, boxes = (torch.rand(25, 8, width, generator=generator) for width in (Slots.width(2), 4))
+    present = torch.ones(25, 8, dtype=torch.bool)
+    slots = Slots.from_latents(present, torch.ones(25, 8, 1), latents)
+    parts = Decomposition(slots, torch.zeros(25, RANK), boxes, present)
+    values = draw(boxes[..., :1].double(), generator).flip(1)
+    scenes = Scenes(torch.arange(25), present.sum(1), present.long() - 1, values, values[:, 0, :0])
+    readout = AnchoredReadout(Schema(supervision="anchored", attributes=(attribute,)), 2)
+    readout.fit(None, parts, scenes)
+    return readout(parts)[0].flip(1), values, readout.score(None, parts, scenes)
+
+
+def test_matching_by_an_attribute_does_not_make_noise_look_read():
+    def noise(x, generator):
+        return torch.randn(x.shape, generator=generator, dtype=x.dtype)
+
+    skills = torch.cat([read_alone(Attribute(name="mass"), noise, seed)[2] for seed in range(12)], 1)
+    assert scores.unread(skills).all()
+
+
+def test_a_number_with_few_values_is_read_as_one_of_them():
+    read, true, skill = read_alone(Attribute(name="lane"), lambda x, _: (4 * x).floor(), 0)
+    assert read.unique().tolist() == [0, 1, 2, 3]
+    assert (read == true).double().mean() > 0.85
+    assert not scores.unread(skill)
