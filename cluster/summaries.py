@@ -66,7 +66,7 @@ def describe_readings(graph: Graph) -> list[str]:
     scores = sorted(graph.readings, key=lambda each: (each.read, each.score or 0))
     lines = ["Read from images, on held-out annotations (1 is perfect, 0 a blind guess):"] if scores else []
     for each in scores[:_MOST_LINES]:
-        score = "" if each.score is None else f"{each.score:.2f} ± {each.error:.2f}"
+        score = "" if each.score is None else f"{each.score:z.2f} ± {each.error:.2f}"
         absent = f"absent on {', '.join(map(printable, each.absent_on))}" if each.absent_on else ""
         lines.append(f"  {each.of:<16}{score:>13}  {printable(each.name)}  {absent if each.read else 'not read: null'}")
     if len(scores) > _MOST_LINES:

@@ -67,7 +67,7 @@ def test_the_calibration_set_is_bounded_finds_rare_annotations_and_ignores_order
 
 
 def read_alone(attribute, draw, seed):
-    """The values read, the true ones and the skill, for 25 scenes of 8 like objects with one attribute, drawn from their x."""
+    """The values read, the true ones and the skill, for 25 scenes of 8 like objects with one attribute."""
     generator = torch.Generator().manual_seed(seed)
     latents, boxes = (torch.rand(25, 8, width, generator=generator) for width in (Slots.width(2), 4))
     present = torch.ones(25, 8, dtype=torch.bool)
