@@ -48,7 +48,7 @@ def counterfactuals(stage: Stage, model: Model) -> dict[str, Any]:
                 if index in below:
                     errors.append(np.linalg.norm(moves[:, [names.index(axis) for axis in PLACE]] - true[index], axis=1))
                 elif index != support:
-                    others_changed.append(np.abs(moves[0]).max() > 1e-5)
+                    others_changed.append(np.nanmax(np.abs(moves[0])) > 1e-5)
         with_effects, without = np.mean(errors, axis=0)
         figures[kind] = {
             "descendants": len(errors),

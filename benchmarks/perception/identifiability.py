@@ -31,7 +31,7 @@ def _slots(stage: Stage, model: Model, split: str) -> tuple[np.ndarray, np.ndarr
     inference = model.infer(scenes)
     assert inference.masks is not None
     assert inference.reconstruction is not None
-    values, inputs, factors = inference.objects.values.numpy(), [], []
+    values, inputs, factors = inference.objects.values.nan_to_num().numpy(), [], []
     for row, table in enumerate(overlaps(np.array([scene.mask for scene in drawn]), inference.masks.numpy())):
         slots = {index: slot for slot, index in match_objects(table).items()}
         for index, entry in enumerate(drawn[row].truth["objects"]):
