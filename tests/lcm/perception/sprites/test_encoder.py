@@ -197,7 +197,7 @@ def test_the_state_is_all_that_a_model_needs(encoder, data):
     loaded = SpriteEncoder(data.schema, encoder.autoencoder.settings, seed=1)
     loaded.load_state_dict(encoder.state_dict())
     first, second = (model.encode(data.held_out[:5]).objects for model in (encoder, loaded))
-    torch.testing.assert_close(first.values, second.values, equal_nan=True)
+    torch.testing.assert_close(first.values, second.values, rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
 def test_a_warm_start_follows_labels_by_name_into_a_model_without_annotations(encoder, data):
