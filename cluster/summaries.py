@@ -39,7 +39,7 @@ def describe_run(folder: "RunFolder") -> str:
     lines += [f"  {_describe_edge(edge)}" for edge in graph.edges[:_MOST_LINES]]
     if len(graph.edges) > _MOST_LINES:
         lines.append("  … and the rest in graph.json")
-    lines += describe_readings(graph)
+    lines += (graph.sample.sentences() if graph.sample else []) + describe_readings(graph)
     if metrics := storage.read_optional(folder.path("metrics.json")):
         lines.append(f"On {record.scenes['validation']:,} held-out scenes:")
         lines.append(textwrap.indent(describe_metrics(json.loads(metrics)), "  "))

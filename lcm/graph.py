@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from lcm.data.cleaning.summary import SampleSummary
+
 if TYPE_CHECKING:
     import networkx
     import pandas
@@ -87,6 +89,13 @@ class Graph(BaseModel):
     """In such a graph, why the objects found in images cannot be trusted, if they cannot."""
     withheld: str | None = None
     """Why no graph is asserted, if none is."""
+    sample: SampleSummary | None = None
+    """What was set aside of the scenes that the graph was learnt from, and how many independent ones they are worth."""
+
+    @property
+    def optimism(self) -> float:
+        """What is added to the `nll` of the data's own held-out scenes, where they depend on the training scenes."""
+        return self.sample.optimism if self.sample else 0.0
 
     def to_networkx(self) -> "networkx.DiGraph":
         """The object and scene edges as a DAG, with their fields. An undecided edge has `oriented` false.

@@ -19,7 +19,6 @@ from lcm.data.subsample import first_scenes
 from lcm.distributed import SingleProcess
 from lcm.errors import InputError
 from lcm.inference import Inference, pixel_variances, squared_errors
-from lcm.scm.basis import flatten
 from lcm.scm.model import StructuralModel
 from lcm.typicality import Reference
 
@@ -150,7 +149,7 @@ def _outside(objects: Scenes, names: Sequence[str], g_z: StructuralModel) -> Ite
     The objects of a scene may depend on each other, so each scene has one vote.
     """
     scene = objects.present.nonzero()[:, 0]
-    for name, variable, values in zip(names, g_z.expansion.variables, flatten(objects), strict=False):
+    for name, variable, values in zip(names, g_z.expansion.variables, objects.variables(), strict=False):
         rows = values.isfinite() & (values != 0)
         ends = variable.knots[[0, -1]] if variable.discrete else variable.draw(values.new_tensor([TAIL, 1 - TAIL]))
         low, high = ends.tolist()
@@ -170,7 +169,7 @@ def _converted(objects: Scenes, names: Sequence[str], g_z: StructuralModel) -> I
     """
     factors, offsets = {}, {}
     grid = torch.linspace(0.1, 0.9, 33, dtype=torch.float64)
-    for index, (variable, values) in enumerate(zip(g_z.expansion.variables, flatten(objects), strict=True)):
+    for index, (variable, values) in enumerate(zip(g_z.expansion.variables, objects.variables(), strict=True)):
         values = values[values.isfinite()]
         if not variable.discrete and len(values.unique()) > 1:
             usual, found = variable.draw(grid), values.quantile(grid)
@@ -202,7 +201,7 @@ def _log_likelihood(objects: Scenes, conversions: dict[int, _Conversion], g_z: S
         values=objects.values * factors[:own] + offsets[:own],
         scene_values=objects.scene_values * factors[own:] + offsets[own:],
     )
-    jacobian = (flatten(objects)[:-1].isfinite().sum(1) * factors.log()).sum()
+    jacobian = (objects.variables()[:-1].isfinite().sum(1) * factors.log()).sum()
     numbers = [index for index in range(own, expansion.label) if not expansion.variables[index].discrete]
     marginal = -1.5 * (2 + expansion.encode(converted)[numbers] ** 2).log().nansum()
     return float(jacobian + marginal - g_z.explain(converted).nll.sum())

@@ -17,7 +17,6 @@ from torch import Tensor
 
 from lcm.data.scenes import Scenes
 from lcm.inference import Triples
-from lcm.scm.basis import flatten
 from lcm.scm.model import StructuralModel, links_of
 
 FARTHEST = 20.0
@@ -95,7 +94,7 @@ def _log_densities(g_z: StructuralModel, objects: Scenes, triples: Triples) -> I
     An object's equation is that of its asserted relation. A value that is missing, or whose cause is, is left out,
     and one that the model cannot read has the density 0.
     """
-    table, raw, structure = g_z.table(objects), flatten(objects), g_z.structure
+    table, raw, structure = g_z.table(objects), objects.variables(), g_z.structure
     links, everyone = links_of(table, triples), torch.arange(len(table), device=raw.device)
     free, unreadable = torch.ones_like(table.seen), raw.isfinite() & ~table.seen
     found = []
@@ -153,7 +152,7 @@ def _medians(values: Tensor, counts: Tensor) -> Tensor:
 
 
 def _given_shares(g_z: StructuralModel, objects: Scenes) -> Tensor:
-    given, labels = flatten(objects).isfinite().cpu().T.double(), objects.labels[objects.present].cpu()
+    given, labels = objects.variables().isfinite().cpu().T.double(), objects.labels[objects.present].cpu()
     classes = len(g_z.expansion.variables[-1].knots)
     given[:, -1] = (labels >= 0).double().mean()
     totals = given.new_zeros(classes, given.shape[1]).index_add(0, labels % classes, given)

@@ -2,17 +2,24 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from pydantic import BaseModel
 
-from lcm.data.schema import FEWEST_SCENES, Supervision
+from lcm.data.cleaning.sample import clean
+from lcm.data.cleaning.summary import SampleSummary
+from lcm.data.scenes import Scenes
+from lcm.data.schema import FEWEST_SCENES, Schema, Supervision
+from lcm.data.subsample import cost
+from lcm.distributed import SingleProcess
 from lcm.errors import InputError
+from lcm.settings import StructureSettings
 from pipelines.data.ingest import describe, ingest
+from pipelines.data.mapping import read_batches
 from pipelines.data.settings import DataSettings
 from pipelines.data.survey import Names, Requested, Survey
-from pipelines.shards.listing import list_shards, missing_shards
+from pipelines.shards.listing import Shard, list_shards, missing_shards
 from pipelines.shards.problems import Problem
 from pipelines.shards.publish import Progress
 from pipelines.text import printable
@@ -48,6 +55,8 @@ class Checked(BaseModel):
     ignored: dict[str, int]
     notes: list[str]
     problems: list[Problem]
+    sample: SampleSummary | None
+    """What training would set aside of the first scenes, as far as their attributes are given."""
 
     def text(self) -> str:
         images = _counted(self.image_sizes) + (f"; seen at {self.model_image_size}" if self.model_image_size else "")
@@ -67,6 +76,7 @@ class Checked(BaseModel):
         }
         lines = [f"{name:<18}{value or 'none'}" for name, value in rows.items()]
         lines += [f"  {problem}" for problem in self.problems]
+        lines += self.sample.sentences() if self.sample else []
         return "\n".join(printable(line) for line in lines + self.notes)
 
 
@@ -108,7 +118,18 @@ def check(
         ignored={f".{ending}": members for ending, members in _commonest_first(survey.ignored).items()},
         notes=notes,
         problems=found.problems,
+        sample=_examine(shards, schema, lenient) if schema and tolerable and survey.annotated else None,
     )
+
+
+def _examine(shards: Sequence[Shard], schema: Schema, settings: DataSettings) -> SampleSummary | None:
+    """Clean as many objects as the search reads by default."""
+    given, batches, objects = schema.model_copy(update={"supervision": "attributes", "image_size": None}), [], 0
+    for batch in read_batches(shards, given, settings):
+        batches.append(batch.scenes[batch.scenes.values.isfinite().flatten(1).any(1)])
+        if (objects := objects + int(cost(batches[-1]).sum())) >= StructureSettings().search_objects:
+            break
+    return clean(Scenes.concatenate(batches), given, SingleProcess()).summary if objects else None
 
 
 def _commonest_first(counts: Counter[str]) -> dict[str, int]:

@@ -34,24 +34,28 @@ def tally_models(
     schema = models[0].schema
     if part is not None and sum(shard.size for shard in shards) <= SMALL_BYTES:
         batches = read_batches(shards, schema, settings, truth=True, part=part, batch_size=batch_size(schema))
-        return _tally(models, batches)
+        return _tally(models, batches, part)
     rows = max(100, 8 * SAMPLE_SIZE // len(shards))
 
     def task(loaded: list[Model], name: str, batches: Iterator[Batch]) -> list[Tally]:
         return [
             replace(t, attributes=t.attributes.thinned(rows), scene_attributes=t.scene_attributes.thinned(rows))
-            for t in _tally(loaded, batches)
+            for t in _tally(loaded, batches, part)
         ]
 
     pieces = apply_models(task, models, shards, settings, truth=True, part=part).results
     return [sum((piece[index] for piece in pieces), Tally()) for index in range(len(models))]
 
 
-def _tally(models: Sequence[Model], batches: Iterator[Batch]) -> list[Tally]:
+def _tally(models: Sequence[Model], batches: Iterator[Batch], part: Part | None) -> list[Tally]:
     tallies = [Tally() for _ in models]
     for batch in batches:
         records, masks = [truth.record for truth in batch.truth or ()], [truth.mask for truth in batch.truth or ()]
         for index, model in enumerate(models):
             inference = model.infer(batch.scenes.to(model.device))
+            if part is not None:
+                inference = replace(
+                    inference, nll=inference.nll + model.graph.optimism * inference.objects.count.clamp_min(0)
+                )
             tallies[index] += measure(inference, model.found, records, masks, batch.scenes.images)
     return tallies

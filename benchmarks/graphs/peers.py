@@ -23,7 +23,6 @@ from benchmarks.work import data_set
 from lcm.data.scenes import Scenes
 from lcm.graph import Edge, Graph
 from lcm.metrics.graphs import compare_graphs
-from lcm.scm.basis import flatten
 from lcm.worlds.catalogue import make_world
 from pipelines.data.mapping import read_batches
 from pipelines.data.settings import DataSettings
@@ -53,7 +52,7 @@ def run(method: Callable[[Matrix], Matrix], seed: int) -> dict[str, float]:
     world = make_world("random", seed)
     schema = draw(world, 500, 0).schema
     batches = read_batches(list_shards(str(data_set("random", seed, SCENES))), schema, DataSettings())
-    columns = flatten(Scenes.concatenate([batch.scenes for batch in batches])).numpy().T
+    columns = Scenes.concatenate([batch.scenes for batch in batches]).variables().numpy().T
     rows, labels, size = columns[:, :-1].copy(), columns[:, -1], len(schema.attributes)
     for label in np.unique(labels):
         rows[labels == label, :size] -= rows[labels == label, :size].mean(0)

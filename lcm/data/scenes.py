@@ -58,6 +58,12 @@ class Scenes:
         """[S, K] bool: the slots that hold an object."""
         return torch.arange(self.labels.shape[1], device=self.count.device) < self.count[:, None]
 
+    def variables(self) -> Tensor:
+        """[V, N] float64: each object's attributes, its scene's attributes and last its label, scene by scene."""
+        scene, slot = self.present.nonzero(as_tuple=True)
+        labels = self.labels[scene, slot].double()
+        return torch.cat([self.values[scene, slot].T, self.scene_values[scene].T, labels[None]])
+
     @property
     def perceived(self) -> bool:
         """Whether there are images or regions, which an encoder turns into objects."""

@@ -50,7 +50,9 @@ def run_edge_tests(
         lead = _lead(score, state, index, reverse)
         if reverse and reverse.over(state, score).exceeds(score.penalty(score.objects)):
             turned = reverse
-        decided = lead is None or lead.nats > score.threshold + thresholds.DECISIVE_ERRORS * lead.error
+        decided = (
+            lead is None or lead.nats > max(score.threshold, lead.chance) + thresholds.DECISIVE_ERRORS * lead.error
+        )
         for edge, found in edges.items():
             found = found.model_copy(update={"direction": lead.nats if lead else None})
             tests.append(EdgeTest(*edge, index, found, decided))
@@ -111,4 +113,5 @@ def _holds_widely(
     if not inherited(score, without.structure.relations[index]):
         return True
     full, fewer = (score.terms(each.structure.relations[index].equations[place], True) for each in (state, without))
-    return score.gain(state.posterior[index].minimum(without.posterior[index]) * (full - fewer)).exceeds(penalty)
+    shared = state.posterior[index].minimum(without.posterior[index])
+    return score.gain(shared * (full - fewer), score.table.scene[score.table.pairs.subject]).exceeds(penalty)

@@ -17,10 +17,14 @@ from lcm.scm.likelihood import Structure
 class Family:
     base: ParentSet
     related: dict[int, ParentSet]  # by relation
-    log_prob: Tensor  # [N]: expected under the posterior, held out
     causes: frozenset[int]  # the object's own variables, in any of the equations
     edges: int
     penalty: float
+
+    @property
+    def selective(self) -> frozenset[int]:
+        """The variables of its equations whose gaps are not pure chance."""
+        return self.base.selective.union(*(each.selective for each in self.related.values()))
 
 
 def allowed_in(score: CrossValidatedScore, order: Order, target: int, barred: Iterable[int] = ()) -> Causes:
@@ -33,8 +37,8 @@ def replacement(
     selector: ParentSetSelector, target: int, allowed: Causes, base: Tensor
 ) -> tuple[ParentSet, float] | None:
     """A relation's equation for the attribute and its net gain, if it beats the `base` log-probabilities [N]."""
-    parents, rows = selector.select(target, allowed), selector.rows
-    gain = selector.score.gain(rows.weight * (parents.fit.log_prob - rows.pick(base)))
+    parents = selector.select(target, allowed)
+    gain = selector.gain(parents.fit.log_prob - selector.rows.pick(base), parents.selective)
     return (parents, gain.nats - selector.penalty) if gain.exceeds(selector.penalty) else None
 
 
@@ -56,6 +60,7 @@ class FamilyScores:
         self.near = self._neighbours(order)
         self.barred: dict[int, Causes] = {}
         self._known: dict[tuple[ParentSet, ...], Family] = {}
+        self._log_probs: dict[tuple[Family, frozenset[int]], Tensor] = {}
 
     def under(self, order: Order, target: int) -> Family:
         allowed = allowed_in(self.score, order, target, set(order) - self.near[target])
@@ -64,6 +69,28 @@ class FamilyScores:
         if key not in self._known:
             self._known[key] = self._assemble(target, allowed)
         return self._known[key]
+
+    def log_prob(self, family: Family, selective: frozenset[int]) -> Tensor:
+        """[N]: held out, expected under the posterior, and weighted for where the `selective` variables are seen.
+
+        What leaks counts as explained, or an order in which it passes for an edge would fit better.
+        """
+        if (family, selective) not in self._log_probs:
+            target = family.base.fit.equation.target
+
+            def of(parents: ParentSet, selector: ParentSetSelector) -> Tensor:
+                return selector.fit(
+                    target, parents.leaking or parents.fit.equation.mechanism.columns, selective
+                ).log_prob
+
+            log_prob = base = of(family.base, self.base[target])
+            for index, parents in family.related.items():
+                rows = self.related[index].rows
+                change = torch.nan_to_num(of(parents, self.related[index]) - rows.pick(base))
+                log_prob = log_prob + rows.per_object(rows.weight * change)
+            weight = self.score.missingness.weight(selective) if selective else 1
+            self._log_probs[family, selective] = log_prob * weight
+        return self._log_probs[family, selective]
 
     def parent_sets(self, order: Order, target: int) -> list[tuple[ParentSet, ParentSetSelector]]:
         """Each equation of the family, with the selector that holds its rows."""
@@ -100,13 +127,10 @@ class FamilyScores:
         forests = self.state.structure.forests()
         forest = max(forests, key=lambda members: sum(offers[i][1] for i in members if i in offers), default=[])
         related = {index: offers[index][0] for index in forest if index in offers}
-        log_prob, edges, penalty = base.fit.log_prob, 0, 0.0
+        edges, penalty = 0, 0.0
         for index, parents in related.items():
-            rows = self.related[index].rows
-            change = torch.nan_to_num(parents.fit.log_prob - rows.pick(base.fit.log_prob))
-            log_prob = log_prob + rows.per_object(rows.weight * change)
             parts = 1 + sum(cause.of_parent for cause in parents.causes)
             edges, penalty = edges + parts, penalty + parts * self.related[index].penalty
         causes = frozenset(c.variable for each in (base, *related.values()) for c in each.causes if not c.of_parent)
         penalty += len(causes) * self.score.penalty(self.score.objects) / 2
-        return Family(base, related, log_prob, causes, edges + len(causes), penalty)
+        return Family(base, related, causes, edges + len(causes), penalty)

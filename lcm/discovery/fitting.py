@@ -51,10 +51,28 @@ def fit_equation(
         equation = Equation(target, SplineMechanism(columns, weights), spread, flat)
         standard = (values - mechanism[0]) / equation.scale(mechanism)
         equation = replace(equation, log_heights=_histogram(score, rows, standard, weight, normal).log())
-    log_prob = equation.log_prob_given(mechanism, values, rows.fold)
-    if seen is not None:
-        log_prob = torch.where(seen, log_prob, torch.nan)
-    return Fit(equation, log_prob)
+    if not variable.discrete and variable.step and variable.step > thresholds.COARSE * float(spread[0].exp()):
+        equation, log_prob = _censored(score, rows, equation, mechanism, weight)
+    else:
+        log_prob = equation.log_prob_given(mechanism, values, rows.fold)
+    return Fit(equation, log_prob if seen is None else torch.where(seen, log_prob, torch.nan))
+
+
+def _censored(
+    score: CrossValidatedScore, rows: Rows, equation: Equation, mechanism: Tensor, weight: Tensor
+) -> tuple[Equation, Tensor]:
+    """The equation of the value before rounding, and the log-probabilities [rows] of the rounded ones.
+
+    Rounding and dither each add step² / 12 to the variance of the residuals. Sheppard's correction takes that off,
+    unless the noise itself lies on the lattice and held-out likelihood prefers it as it is.
+    """
+    step, values = score.expansion.variables[equation.target].step, rows.pick(score.table.filled[equation.target])
+    left = (1 - step**2 / 6 / (2 * equation.spread[0]).exp()).clamp_min(thresholds.LEAST_CORRECTED)
+    corrected = torch.cat([equation.spread[:1] + left.log() / 2, equation.spread[1:]])
+    equations = [replace(equation, spread=spread, step=step) for spread in (equation.spread, corrected)]
+    log_probs = torch.stack([each.log_prob_given(mechanism, values, rows.fold) for each in equations])
+    best = int(score.comm.broadcast(score.comm.sum((log_probs @ weight).double()).argmax()))
+    return equations[best], log_probs[best]
 
 
 def _regression(

@@ -43,10 +43,10 @@ def directions(families: FamilyScores, order: Order) -> dict[tuple[int, int], Di
     for current in queue:
         for cause, effect in sorted(_edges(families, current)):
             for move in (*_passing(families, current, effect, cause), *_passing(families, current, cause, effect)):
-                gain, added, _ = _compare(families, order, move)
+                gain, added, _, misfit = _compare(families, order, move)
                 turned = {(a, b) for a, b in edges if move.index(b) < move.index(a)}
                 losses |= {edge: min(losses.get(edge, torch.inf), -gain.nats) for edge in turned}
-                chance = thresholds.DIRECTION_MARGIN + thresholds.DECISIVE_ERRORS * gain.error
+                chance = thresholds.DIRECTION_MARGIN + thresholds.DECISIVE_ERRORS * gain.error + misfit
                 if added <= 0 and -gain.nats < chance + score.min_gain * score.objects / 2:
                     undecided |= turned
                     if (found := _edges(families, move)) not in seen and len(seen) < thresholds.EQUIVALENT_ORDERS:
@@ -83,20 +83,23 @@ def _passing(families: FamilyScores, order: Order, target: int, other: int) -> I
 
 
 def _net_gain(families: FamilyScores, order: Order, move: Order) -> float:
-    gain, _, penalty = _compare(families, order, move)
-    return gain.nats - penalty
+    gain, added, penalty, misfit = _compare(families, order, move)
+    return gain.nats - penalty - added * misfit
 
 
-def _compare(families: FamilyScores, order: Order, move: Order) -> tuple[Gain, int, float]:
-    """The gain of `move` over `order`, the edges that it adds, and their penalty."""
+def _compare(families: FamilyScores, order: Order, move: Order) -> tuple[Gain, int, float, float]:
+    """The gain of `move` over `order`, the edges that it adds, their penalty, and what misfit may account for."""
     shifted = [target for place, target in enumerate(order) if set(order[:place]) != set(move[: move.index(target)])]
     pairs = [(families.under(move, target), families.under(order, target)) for target in shifted]
     changed = [(new, old) for new, old in pairs if new is not old]
     if not changed:
-        return Gain(0.0, 0.0), 0, 0.0
-    gain = families.score.gain(torch.stack([new.log_prob - old.log_prob for new, old in changed]).sum(0))
+        return Gain(0.0, 0.0), 0, 0.0, 0.0
+    gaps = frozenset[int]().union(*(each.selective for pair in changed for each in pair))
+    differences = [families.log_prob(new, gaps) - families.log_prob(old, gaps) for new, old in changed]
+    gain = families.score.gain(torch.stack(differences).sum(0), families.score.table.scene)
     return (
         gain,
         sum(new.edges - old.edges for new, old in changed),
         sum(new.penalty - old.penalty for new, old in changed),
+        max(each.base.misfit for pair in changed for each in pair),
     )

@@ -4,7 +4,8 @@ Stepwise least squares shortlists, and backward elimination by held-out likeliho
 CAM (Bühlmann, Peters and Ernest, 2014).
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
@@ -13,8 +14,10 @@ from torch import Tensor
 
 from lcm.discovery import thresholds
 from lcm.discovery.fitting import Fit, fit_equation
+from lcm.discovery.leakage import rounding_leak, rounding_misfit, selection_leak
 from lcm.discovery.score import CrossValidatedScore, Gain, Rows
 from lcm.discovery.screening import Screen, Selection
+from lcm.scm.constants import ENCODED_FEATURES
 from lcm.scm.equation import Equation
 from lcm.scm.mechanism import Cause
 from lcm.scm.spline import causes_of
@@ -28,6 +31,9 @@ class ParentSet:
     fit: Fit
     causes: Causes
     gains: dict[Cause, Gain]  # what the equation loses without each cause that was tested
+    selective: frozenset[int]  # its variables whose gaps are not pure chance
+    leaking: tuple[Column, ...] = ()  # its columns before a cause that gains only by leakage was dropped, if one was
+    misfit: float = 0.0  # the nats that rounding and selection may cost it
 
 
 class ParentSetSelector:
@@ -51,7 +57,8 @@ class ParentSetSelector:
         self.penalty = score.penalty(self.count)
         self._shortlists: dict[tuple[int, Causes], tuple[Causes, Causes]] = {}
         self._selected: dict[tuple[int, Causes, Causes], ParentSet] = {}
-        self._fits: dict[tuple[int, tuple[Column, ...]], Fit] = {}
+        self._fits: dict[tuple[int, tuple[Column, ...], frozenset[int]], Fit] = {}
+        self._observed: dict[frozenset[int], Rows] = {frozenset(): rows}
 
     def select(self, target: int, allowed: Causes) -> ParentSet:
         key = (target, *self.shortlist(target, allowed))
@@ -59,12 +66,23 @@ class ParentSetSelector:
             self._selected[key] = self._eliminate(*key)
         return self._selected[key]
 
+    def fit(self, target: int, columns: Iterable[Column], selective: frozenset[int] = frozenset()) -> Fit:
+        """The equation with these columns and a constant, on the rows where the `selective` variables are observed."""
+        key = (target, arranged({Column(False, 0), *columns}), selective)
+        if key not in self._fits:
+            rows, base = self._where_observed(selective), self.base.get(target) if self.normal else None
+            self._fits[key] = fit_equation(self.score, rows, *key[:2], normal=self.normal, scale_like=base)
+        return self._fits[key]
+
+    def gain(self, difference: Tensor, selective: frozenset[int] = frozenset()) -> Gain:
+        """From a `difference` [rows] in log-probability, on those same rows."""
+        return self.score.gain(self._where_observed(selective).weight * difference, self.rows.scene)
+
     def is_promising(self, target: int, allowed: Causes, log_prob: Tensor) -> bool:
         """Whether anything speaks for replacing the base equation, with its `log_prob` [N], on these rows."""
         if any(cause.of_parent for cause in self.shortlist(target, allowed)[0]):
             return True
-        refitted = self._fit(target, list(self._base_columns(target)[1:]))
-        gain = self.score.gain(self.rows.weight * (refitted.log_prob - self.rows.pick(log_prob)))
+        gain = self.gain(self.fit(target, self._base_columns(target)).log_prob - self.rows.pick(log_prob))
         repeats = self.score.total(self.rows.subjects.sum(self.rows.weight).square()) / max(self.count, 1e-9)
         return gain.exceeds(self.score.penalty(self.count, max(repeats, 1.0)))
 
@@ -90,26 +108,60 @@ class ParentSetSelector:
         return Screen(self.score, self.rows, arranged(columns))
 
     def _eliminate(self, target: int, shortlist: Causes, interacting: Causes) -> ParentSet:
-        """Select columns, then drop the weakest cause for as long as one's gain does not exceed its penalty."""
+        """Select columns, then drop the weakest cause for as long as one's gain does not exceed its penalty.
+
+        An equation and those that it is compared with are fitted on the same rows.
+        """
         if not shortlist:
-            return ParentSet(self._fit(target, []), frozenset(), {})
+            return ParentSet(self.fit(target, [], gaps := self._selective(target, ())), frozenset(), {}, gaps)
         plain = self._columns(Cause(False, target), 1) + [each for cause in shortlist for each in self._columns(cause)]
-        screen = Screen(self.score, self.rows, arranged(plain + self._products(interacting)), target)
+        gaps = self._selective(target, shortlist)
+        predictors = [Column(False, feature) for feature in self.score.missingness.predictors(gaps)]
+        screened = arranged({*plain, *predictors, *self._products(interacting)})
+        screen = Screen(self.score, self._where_observed(gaps), screened, target)
         columns, causes = self._stepwise(screen, target, shortlist)
         effects = screen.design_effects(self._base_columns(target))[1]
-        penalties = {cause: self.score.penalty(self.count, effects[self.score.causes[cause]]) for cause in shortlist}
+        test_all = self.final or self.score.table.block is not None
+        leaking: tuple[Column, ...] = ()
         while True:
-            fit = self._fit(target, columns)
-            doubtful = [c for c, loss in causes.items() if self.final or loss < thresholds.CLEAR_CAUSE * penalties[c]]
+            fit, penalties, leaks = self.fit(target, columns, gaps := self._selective(target, causes)), {}, {}
+            for cause in causes:
+                edge = (screen, cause, Cause(False, target), sorted(causes.keys() - {cause}))
+                leaks[cause] = rounding_leak(*edge) + selection_leak(*edge, predictors)
+                effect = effects[self.score.causes[cause]] * self.score.further_effects[target][cause.variable]
+                chance = self.score.penalty(self.count, effect)
+                penalties[cause] = chance + self._optimism(cause, target) + leaks[cause]
+            doubtful = [c for c, loss in causes.items() if test_all or loss < thresholds.CLEAR_CAUSE * penalties[c]]
             without = {cause: self._stepwise(screen, target, frozenset(causes) - {cause}) for cause in doubtful}
             gains = {
-                cause: self.score.gain(self.rows.weight * (fit.log_prob - self._fit(target, fewer).log_prob))
+                cause: self.gain(fit.log_prob - self.fit(target, fewer, gaps).log_prob, gaps)
                 for cause, (fewer, _) in without.items()
             }
             optional = [cause for cause in doubtful if cause not in self.score.constraints.required[target]]
             if not (weak := [cause for cause in optional if not gains[cause].exceeds(penalties[cause])]):
-                return ParentSet(fit, frozenset(causes), gains)
-            columns, causes = without[min(weak, key=lambda cause: gains[cause].nats)]
+                own, kept = Cause(False, target), sorted(causes)
+                misfit = rounding_misfit(screen, own, kept) + selection_leak(screen, own, own, kept, predictors)
+                gaps |= self._selective(target, causes_of(leaking, self.score.expansion))
+                return ParentSet(fit, frozenset(causes), gains, gaps, leaking, misfit)
+            weakest = min(weak, key=lambda cause: gains[cause].nats)
+            if not leaking and leaks[weakest] and gains[weakest].exceeds(penalties[weakest] - leaks[weakest]):
+                leaking = fit.equation.mechanism.columns
+            columns, causes = without[weakest]
+
+    def _optimism(self, cause: Cause, target: int) -> float:
+        """Features that are means of L levels in this very sample gain χ²_L / 2 on it, for each encoded output."""
+        variables, objects = self.score.expansion.variables, max(self.score.objects, 1)
+        outputs = min(variables[target].width, ENCODED_FEATURES) if variables[target].discrete else 1
+        mean = -outputs * self.count * math.log1p(-min(variables[cause.variable].fitted_levels / objects, 0.99)) / 2
+        return mean + thresholds.DECISIVE_ERRORS * math.sqrt(mean)
+
+    def _selective(self, target: int, causes: Iterable[Cause]) -> frozenset[int]:
+        return self.score.missingness.selective([target, *(each.variable for each in causes if not each.of_parent)])
+
+    def _where_observed(self, selective: frozenset[int]) -> Rows:
+        if selective not in self._observed:
+            self._observed[selective] = self.rows.weighted(self.score.missingness.weight(selective))
+        return self._observed[selective]
 
     def _stepwise(self, screen: Screen, target: int, allowed: Causes) -> Selection:
         variable = self.score.expansion.variables[target]
@@ -117,13 +169,6 @@ class ParentSetSelector:
         most = thresholds.MOST_LOGIT_COLUMNS if variable.discrete else thresholds.MOST_COLUMNS
         outputs, required = self._columns(Cause(False, target), 1), self.score.constraints.required[target] & allowed
         return screen.select(outputs, floor, allowed, required, most, self._base_columns(target))
-
-    def _fit(self, target: int, columns: list[Column]) -> Fit:
-        key = (target, arranged([Column(False, 0), *columns]))
-        if key not in self._fits:
-            base = self.base.get(target) if self.normal else None
-            self._fits[key] = fit_equation(self.score, self.rows, *key, normal=self.normal, scale_like=base)
-        return self._fits[key]
 
     def _base_columns(self, target: int) -> tuple[Column, ...]:
         return self.base[target].mechanism.columns if target in self.base else ()

@@ -43,7 +43,7 @@ def bar_proxies(families: FamilyScores, order: Order) -> None:
                 weak = gain.nats < thresholds.WEAK_EDGE * selector.count
                 if weak and cause.variable in order and cause.variable != target:
                     misled = equation.log_prob(resampled(cause.variable), rows.subject, rows.parent)
-                    loss = score.gain(rows.weight * (parents.fit.log_prob - misled))
+                    loss = selector.gain(parents.fit.log_prob - misled, parents.selective)
                     if loss.nats < min(thresholds.DECISIVE_ERRORS * loss.error, gain.nats / 2):
                         continue
                 real.add(cause)

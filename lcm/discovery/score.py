@@ -1,15 +1,17 @@
 """The cross-validated score: the sample, its folds, and the penalty that a gain in held-out likelihood must exceed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from lcm.data.cleaning.thresholds import MOST_BLOCKS
 from lcm.discovery import thresholds
 from lcm.discovery.constraints import Constraints
+from lcm.discovery.missingness import Missingness
 from lcm.distributed import Communicator
 from lcm.scm.equation import observed
 from lcm.scm.likelihood import cached_terms
@@ -24,23 +26,35 @@ class Gain:
 
     nats: float
     error: float
+    chance: float = 0.0  # the gain that chance may give, where scenes depend on each other
 
     def exceeds(self, penalty: float) -> bool:
-        return self.nats > max(penalty, thresholds.STANDARD_ERRORS * self.error)
+        return self.nats > max(penalty, self.chance, thresholds.STANDARD_ERRORS * self.error)
 
 
 class CrossValidatedScore:
     """Each worker holds its own scenes in `table`; every figure that decides anything is summed over all workers."""
 
-    def __init__(self, table: Table, comm: Communicator, constraints: Constraints, min_gain: float) -> None:
+    def __init__(
+        self,
+        table: Table,
+        comm: Communicator,
+        constraints: Constraints,
+        min_gain: float,
+        design_effects: Tensor | None = None,
+    ) -> None:
+        """`design_effects` [V, V] are the factors by which dependence between scenes raises an edge's chance gain."""
         self.table, self.comm, self.constraints, self.min_gain = table, comm, constraints, min_gain
-        self.expansion = table.expansion
+        self.expansion, size = table.expansion, len(table.expansion.variables)
+        effects = torch.ones(size, size) if design_effects is None else design_effects
+        self.design_effect = float(effects.min())  # which all share, and `threshold` allows for
+        self.further_effects = (effects / self.design_effect).tolist()
         self.objects, self.pairs = comm.sum(torch.tensor([len(table), len(table.pairs)])).tolist()
         # A held-out likelihood ratio exceeds M/α with chance under α/M. M counts the features of every effect.
-        self.threshold = math.log(
+        self.threshold = self.design_effect * math.log(
             max(2 * len(self.expansion.owners) * len(self.expansion.effects), 1) / thresholds.FALSE_ALARM
         )
-        self.terms = cached_terms(table)
+        self.terms, self.missingness = cached_terms(table), Missingness(table, comm, self.threshold)
         own = [Cause(False, index) for index in range(len(self.expansion.variables))]
         inherited = [Cause(True, index) for index in range(self.expansion.attributes)]
         self.causes = {cause: place for place, cause in enumerate(own + inherited)}  # with their places in arrays
@@ -52,11 +66,23 @@ class CrossValidatedScore:
         """
         return max(design_effect * self.threshold, self.min_gain * rows)
 
-    def gain(self, difference: Tensor) -> Gain:
-        """From each row's weighted difference. Rows where either model lacks a value (NaN) are left out."""
+    def gain(self, difference: Tensor, scene: Tensor | None = None) -> Gain:
+        """From the weighted difference of each row of the given `scene`, or of each scene. NaN rows are left out.
+
+        Where scenes depend on each other, the error is that of the sums over blocks (the cluster-robust estimate), and
+        chance gains grow by the same design effect as its square.
+        """
         known = difference.nan_to_num().double()
-        sums = self.comm.sum(torch.stack([known.sum(), known @ known, (known != 0).sum()])).tolist()
-        return Gain(sums[0], math.sqrt(max(sums[1] - sums[0] ** 2 / max(sums[2], 1), 0)))
+        nats, squares, rows = self.comm.sum(torch.stack([known.sum(), known @ known, (known != 0).sum()])).tolist()
+        variance = max(squares - nats**2 / max(rows, 1), 0)
+        if (block := self.table.block) is None:
+            return Gain(nats, math.sqrt(variance))
+        parts = torch.stack([known - nats / max(rows, 1) * (known != 0), known != 0], dim=1)
+        parts = known.new_zeros(MOST_BLOCKS, 2).index_add(0, block if scene is None else block[scene], parts)
+        sums, sizes = self.comm.sum(parts).T
+        freedom = 1 - float((sizes / max(rows, 1)).square().sum())
+        clustered = max(float(sums @ sums) / max(freedom, 1e-6), variance)
+        return Gain(nats, math.sqrt(clustered), self.threshold / self.design_effect * clustered / max(variance, 1e-12))
 
     def total(self, values: Tensor) -> float:
         return float(self.comm.sum(values.sum(dtype=torch.float64)))
@@ -115,6 +141,13 @@ class Rows:
     def per_object(self, values: Tensor) -> Tensor:
         """[N]: the sum of `values` over the rows of each subject."""
         return values if self.subject is None else values.new_zeros(len(self.table)).index_add(0, self.subject, values)
+
+    def weighted(self, per_object: Tensor) -> Self:
+        return replace(self, weight=self.weight * self.pick(per_object))
+
+    @cached_property
+    def scene(self) -> Tensor:
+        return self.pick(self.table.scene)
 
     @cached_property
     def fold(self) -> Tensor:

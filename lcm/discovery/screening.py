@@ -90,6 +90,7 @@ class _Stepwise:
         # Least squares needs many columns to bend as a softmax does by itself, so a categorical effect's cost more.
         misfit = screen.score.min_gain * screen.count / (thresholds.NUMBER_COLUMNS if len(outputs) == 1 else 1)
         columns, causes = screen.design_effects(familiar)
+        columns = columns * screen.score.design_effect
         self.column_penalty = (thresholds.COLUMN_PENALTY + len(outputs)) * columns + misfit
         self.cause_penalty = np.array([screen.score.penalty(screen.count, each) for each in causes.tolist()])
         self.cause_penalty /= thresholds.SCREEN_LENIENCY

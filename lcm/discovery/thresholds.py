@@ -10,7 +10,6 @@ FAR_OUT = 6.0  # Standard deviations at which a value's weight in least squares 
 FAINT_PAIR = 0.005  # Pairs with less posterior are left out of a relation's fits, which they would hardly move.
 
 # Sample sizes, in objects. They bound the time of a search, however large the data.
-EXPANSION_OBJECTS = 12_000  # To fit the basis expansion.
 EXPLORED_OBJECTS = 12_000  # To try the many moves on. The whole sample then tests what they found.
 WORTH_EXPLORING = 1.5  # A sample must be this many times as large for that to save time.
 STRENGTH_OBJECTS = 4_000  # To measure the strengths.
@@ -67,6 +66,14 @@ VALLEY = 0.5  # By which a density must dip between two peaks for them to count 
 RATE_PRIOR = 50  # Objects' worth of the overall rate in the rate of each size of scene.
 LEAST_FREE = 0.002  # The least prior share of objects with no parent, which keeps the odds finite.
 SAME_EDGES_DOUBT, OTHER_EDGES_DOUBT = 1 / 2, 1 / 8  # The penalty per nat of entropy over a pair's predicate.
+
+# Missing and rounded values.
+MOST_PREDICTORS = 12  # Features in the model of whether a variable is observed.
+LEAST_CHANCE = 0.15  # Of being observed, as a share of the mean chance. It bounds the weights, and so their variance.
+COARSE = 0.3  # A step of this share of the noise's scale adds over 1% to its variance, and is modelled as rounding.
+LEAST_CORRECTED = 0.04  # Of the residuals' variance, when that of rounding is taken off.
+LEAK_MARGIN = 2.0  # The formulas assume even errors of rounding and a normal selection; real ones leak more.
+LARGEST_LEAK = 0.5  # A squared partial correlation. Beyond it the first-order formula says nothing.
 
 # Permutation tests.
 WEAK_EDGE = 0.05  # Per row. A stronger cause is not tested, for it may have no noise of its own to pass on.

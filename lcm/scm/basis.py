@@ -1,7 +1,7 @@
 """From values in the user's units to standardised values, and on to the features that mechanisms are made of."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -27,15 +27,34 @@ class Variable:
     knots: Tensor  # [knots] float64: the levels in the user's units if discrete, else standardised quantiles
     mass: Tensor  # [knots] float64
     basis: Tensor  # [knots, features] float64
+    step: float = 0.0  # between the coded values of a number that may have been rounded
+    fitted_levels: int = 0  # the number of levels, if features were fitted to their means in the sample
 
     @property
     def width(self) -> int:
         return self.basis.shape[1]
 
+    @property
+    def coded_knots(self) -> Tensor:
+        return torch.ones_like(self.knots).cumsum(0) - 1 if self.discrete else self.knots
+
+    @cached_property
+    def linear(self) -> Tensor:
+        """[features]: the weights that give the coded value, less its mean."""
+        return (self.mass * self.coded_knots) @ self.basis
+
+    @cached_property
+    def jumps(self) -> Tensor:
+        """[features, features]: E ΔΔᵀ, where Δ is the change in the features over one `step`."""
+        knots = self.coded_knots
+        mass = self.mass * (knots + self.step < knots[-1] + self.step / 2)
+        change = self.features(knots + self.step) - self.features(knots)
+        return change * mass @ change.T / mass.sum()
+
     def encode(self, raw: Tensor) -> Tensor:
         """Standardised values, or indexes of levels; NaN stays NaN, and an unknown level becomes it."""
         if not self.discrete:
-            return (raw - self.centre) / self.scale
+            return ((raw - self.centre) / self.scale).clamp(-constants.FARTHEST, constants.FARTHEST)
         index = torch.searchsorted(self.knots, raw.contiguous()).clamp_max(len(self.knots) - 1)
         return torch.where(self.knots[index] == raw, index.to(raw.dtype), torch.nan)
 
@@ -63,8 +82,7 @@ class Variable:
         if not self.width:
             return coded.new_zeros(0, len(coded))
         basis = self.basis.to(coded.dtype).T
-        knots = torch.arange(len(self.knots), device=coded.device) if self.discrete else self.knots
-        knots = knots.to(coded.dtype)
+        knots = self.coded_knots.to(coded.dtype)
         left = (torch.searchsorted(knots, coded.detach().contiguous(), right=True) - 1).clamp(0, len(knots) - 2)
         slope = (basis.diff(dim=1) / knots.diff()).index_select(1, left)
         inside = coded.clamp(knots[0], knots[-1])
@@ -105,24 +123,22 @@ class BasisExpansion:
 
     def encode(self, scenes: Scenes) -> Tensor:
         """[V, N] float64: the coded variables of all objects, scene by scene."""
-        return torch.stack([each.encode(raw) for each, raw in zip(self.variables, flatten(scenes), strict=True)])
-
-
-def flatten(scenes: Scenes) -> Tensor:
-    """[V, N] float64: the variables of all objects in the user's units."""
-    scene, slot = scenes.present.nonzero(as_tuple=True)
-    labels = scenes.labels[scene, slot].double()
-    return torch.cat([scenes.values[scene, slot].T, scenes.scene_values[scene].T, labels[None]])
+        return torch.stack([each.encode(raw) for each, raw in zip(self.variables, scenes.variables(), strict=True)])
 
 
 def fit_expansion(scenes: Scenes, schema: Schema) -> BasisExpansion:
     """The expansion of a sample. It follows any change of units, so nothing after it can depend on them."""
     levels = [len(attribute.categories) for attribute in (*schema.attributes, *schema.scene_attributes)]
-    columns = flatten(scenes).cpu()
+    columns = scenes.variables().cpu()
     variables = [_fit_variable(column, count) for column, count in zip(columns[:-1], levels, strict=True)]
     # An object without a label is of a class of its own, rather than missing from every equation that reads labels.
-    labels = torch.arange(-1.0, len(schema.labels), dtype=torch.float64)
-    return BasisExpansion(len(schema.attributes), (*variables, _discrete(columns[-1], labels)))
+    variables.append(_discrete(columns[-1], torch.arange(-1.0, len(schema.labels), dtype=torch.float64)))
+    coded = [each.encode(raw) for each, raw in zip(variables, columns, strict=True)]
+    for index, variable in enumerate(variables):
+        if variable.discrete and len(coded[index].nan_to_num().unique()) > constants.COMMON_LEVELS:
+            others = [(each, coded[other]) for other, each in enumerate(variables) if other != index]
+            variables[index] = _with_level_means(variable, coded[index], others)
+    return BasisExpansion(len(schema.attributes), tuple(variables))
 
 
 def _fit_variable(column: Tensor, levels: int) -> Variable:
@@ -131,17 +147,49 @@ def _fit_variable(column: Tensor, levels: int) -> Variable:
         return _discrete(seen, torch.arange(levels, dtype=torch.float64))
     distinct = seen.unique()
     if len(distinct) <= constants.FEW_VALUES:
-        return _discrete(seen, distinct if len(distinct) else column.new_zeros(1))
+        variable = _discrete(seen, distinct if len(distinct) else column.new_zeros(1))
+        return _ordinal(variable) if len(distinct) > 2 else variable
     on_lattice = len(distinct) <= len(seen) / constants.LATTICE_REPEATS
-    return _continuous(seen, float(distinct.diff().median()) if on_lattice else 0.0)
+    unit = float(distinct.abs().max())  # Squares of the values themselves may overflow or vanish.
+    variable = _continuous(seen / unit, float(distinct.diff().median()) / unit if on_lattice else 0.0)
+    return replace(variable, centre=variable.centre * unit, scale=variable.scale * unit)
 
 
 def _discrete(seen: Tensor, levels: Tensor) -> Variable:
-    counts = (seen[:, None] == levels).sum(0).double()
+    counts = torch.searchsorted(levels, seen.contiguous()).bincount(minlength=len(levels)).double()
     mass = (counts + 1e-9) / (counts + 1e-9).sum()
     common = counts.argsort(descending=True, stable=True)[1 : min(int((counts > 0).sum()), constants.COMMON_LEVELS)]
-    basis = _orthonormal(torch.eye(len(levels), dtype=torch.float64)[:, common], mass)
+    basis = _orthonormal((torch.arange(len(levels))[:, None] == common).double(), mass)
     return Variable(True, 0.0, 1.0, 0.0, levels, mass, basis)
+
+
+def _ordinal(variable: Variable) -> Variable:
+    """With contrasts that bend more and more, as a number's features do: a few of them then make a smooth effect."""
+    rank = variable.coded_knots[:, None]
+    curves = torch.cat([rank, (math.pi * (rank + 0.5) / len(rank) * rank.T[:, 2:]).cos()], dim=1)
+    return replace(variable, basis=_orthonormal(curves, variable.mass), step=1.0)
+
+
+def _with_level_means(variable: Variable, coded: Tensor, others: list[tuple[Variable, Tensor]]) -> Variable:
+    """Target encoding, for a variable with too many levels to have a contrast each.
+
+    Its features are the means, by level, of the other variables' smoothest features, where a one-way analysis of
+    variance finds that they differ. They span the effect of a free offset per level on any additive mechanism.
+    """
+    found = []
+    for other, values in others:
+        known = coded.isfinite() & values.isfinite()
+        level, features = coded[known].long(), other.features(values[known])[: constants.ENCODED_FEATURES]
+        counts = level.bincount(minlength=len(variable.knots))
+        freedom = max(int((counts > 0).sum()) - 1, 1)
+        for degree, feature in enumerate(features - features.mean(1, keepdim=True)):
+            means = level.bincount(feature, len(counts)) / counts.clamp_min(1)
+            chance = feature.square().mean() * (freedom + constants.LEVELS_DIFFER * (2 * freedom) ** 0.5)
+            if (counts * means**2).sum() > chance:
+                found.append((degree, means - variable.mass @ means))
+    encoded = [each / (variable.mass @ each**2).sqrt() for _, each in sorted(found, key=lambda each: each[0])]
+    basis = torch.stack([*encoded[: constants.MOST_LEVEL_MEANS], *variable.basis.T[: constants.KEPT_CONTRASTS]], 1)
+    return replace(variable, basis=basis, fitted_levels=len(coded.nan_to_num().unique()) if encoded else 0)
 
 
 def _continuous(seen: Tensor, step: float) -> Variable:
@@ -162,7 +210,8 @@ def _continuous(seen: Tensor, step: float) -> Variable:
     curves = torch.cat([knots[:, None], (degrees * position.acos()[:, None]).cos()], dim=1)
     width = min(constants.DEGREE + 1, len(values.unique()) - 1)
     resolution = max(step / scale, constants.FINEST)
-    return Variable(False, centre, scale, resolution, knots, mass, _orthonormal(curves[:, :width], mass))
+    basis = _orthonormal(curves[:, :width], mass)
+    return Variable(False, centre, scale, resolution, knots, mass, basis, resolution * (resolution > constants.FINEST))
 
 
 def _orthonormal(curves: Tensor, mass: Tensor) -> Tensor:

@@ -8,7 +8,11 @@ WINSORISED = 0.005  # The share of each tail that does not count towards a varia
 COLLINEAR = 0.01  # A feature is left out if no more of its norm than this is new.
 FEW_VALUES = 6  # A number with no more values than this has no shape to fit, and is modelled as categorical.
 LATTICE_REPEATS = 4  # A number whose values each occur this often, on average, lies on a lattice.
-COMMON_LEVELS = 32  # The levels of a categorical cause that are told apart. It bounds the size of a design matrix.
+COMMON_LEVELS = 32  # A categorical variable with no more levels has a contrast for each. With more, it has as features
+ENCODED_FEATURES, MOST_LEVEL_MEANS = 4, 96  # the levels' means of so many features per other variable, and in all,
+LEVELS_DIFFER = 3.0  # where their χ² is this many standard deviations above its mean,
+KEPT_CONTRASTS = 8  # and contrasts for so many of the commonest levels.
+FARTHEST = 1e6  # Values are held within this, so that a product of two stays finite in float32.
 FINEST = 0.02  # The finest resolution. It keeps the likelihood of an exact function finite.
 
 # Noise.

@@ -24,13 +24,15 @@ class Equation:
     """z = m + scale(m) · noise, where m is the mechanism's value: a location-scale noise model.
 
     scale(m) = exp(log_scale) · (1 + scale_slope · (m − pivot)), which covers noise that multiplies. For a categorical
-    attribute, m holds the logits of its levels.
+    attribute, m holds the logits of its levels. With a `step`, z is recorded only to the nearest multiple of it, and
+    the likelihood is that of the interval (interval censoring), per unit of its width.
     """
 
     target: int
     mechanism: StoredMechanism
     spread: Tensor  # [3]: log_scale, scale_slope, pivot
     log_heights: Tensor  # [folds, BINS + 1]: the shape of the noise
+    step: float = 0.0
 
     @property
     def discrete(self) -> bool:
@@ -57,7 +59,8 @@ class Equation:
         self, table: Table, subject: Tensor | None = None, parent: Tensor | None = None, parents: Table | None = None
     ) -> Tensor:
         """[rows]; NaN where the attribute or one of its causes is missing."""
-        target, fold = table.targets[self.target], table.fold if table.folds > 1 else None
+        target = (table.filled if self.step else table.targets)[self.target]
+        fold = table.fold if table.folds > 1 else None
         if subject is not None:
             target, fold = target.index_select(0, subject), None if fold is None else fold.index_select(0, subject)
         log_prob = self.log_prob_given(self.mechanism(table, subject, parent, parents), target, fold)
@@ -68,7 +71,10 @@ class Equation:
         if self.discrete:
             return mechanism.log_softmax(0).gather(0, target.long()[None])[0]
         scale = self.scale(mechanism)
-        return noise.log_density((target - mechanism[0]) / scale, self.heights, fold) - scale.log()
+        standard = (target - mechanism[0]) / scale
+        if self.step:
+            return noise.log_interval(standard, self.step / scale, self.heights, fold) - scale.log()
+        return noise.log_density(standard, self.heights, fold) - scale.log()
 
     def quantile(self, mechanism: Tensor, target: Tensor) -> Tensor:
         """[rows]: where the noise lies in its distribution; for a level, the middle of its share."""

@@ -34,10 +34,19 @@ def log_density(x: Tensor, heights: Tensor, row: Tensor | None = None) -> Tensor
     return (torch.addcmul(flat.index_select(0, index), flat.diff().index_select(0, index), within) * base + 1e-36).log()
 
 
-def quantile(x: Tensor, heights: Tensor) -> Tensor:
-    """The distribution function under `heights` [BINS + 1]."""
+def quantile(x: Tensor, heights: Tensor, row: Tensor | None = None) -> Tensor:
+    """The distribution function under `heights` [BINS + 1], or [rows, BINS + 1] as in `log_density`."""
     index, within, _ = locate(x)
-    return _below(heights)[index] + within * (heights[index] + heights.diff()[index] * within / 2) / BINS
+    if row is not None:
+        index = index + row * (BINS + 1)
+    below, low, rise = (each.take(index) for each in (_below(heights), heights, heights.flatten().diff()))
+    return below + within * (low + rise * within / 2) / BINS
+
+
+def log_interval(x: Tensor, width: Tensor, heights: Tensor, row: Tensor | None = None) -> Tensor:
+    """The log of the mean of p over x ± width / 2."""
+    low, high = quantile(torch.stack([x - width / 2, x + width / 2]).double(), heights.double(), row)
+    return ((high - low).clamp_min(0) / width + 1e-36).log().to(x.dtype)
 
 
 def inverse_quantile(u: Tensor, heights: Tensor) -> Tensor:

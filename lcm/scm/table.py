@@ -32,13 +32,18 @@ class Table:
     fold: Tensor  # [N], ascending
     folds: int = 1
     dither: Tensor | None = None  # [D, N] in (0, 1): spreads each attribute over its resolution, where it is an effect
+    block: Tensor | None = None  # [S]: scenes of one block depend on each other, and share a fold
 
     @classmethod
     def of(
         cls, expansion: BasisExpansion, scenes: Scenes, dtype: torch.dtype, *, dither: bool = False, folds: int = 1
     ) -> Self:
-        """With several folds, scenes change their order. With `dither`, effects are spread over their resolution."""
+        """With `dither`, effects are spread over their resolution.
+
+        With several folds, scenes change their order, and their groups, if they have any, number the blocks.
+        """
         fold = (keyed_uniform(scenes.identity, Purpose.FOLDS, ()) * folds).long()
+        fold = fold if scenes.group is None else scenes.group % folds
         if folds > 1:
             fold, order = fold.sort(stable=True)
             scenes = scenes[order]
@@ -51,7 +56,9 @@ class Table:
                 .gather(1, rank)[scenes.present]
                 .T.to(dtype)
             )
-        return cls(expansion, coded, count, fold.repeat_interleave(count), folds, noise)
+        return cls(
+            expansion, coded, count, fold.repeat_interleave(count), folds, noise, scenes.group if folds > 1 else None
+        )
 
     def __len__(self) -> int:
         return self.coded.shape[1]

@@ -28,7 +28,7 @@ def assess(model: Model, source: Source, part: Part, comm: Communicator) -> dict
     inference = model.infer(scenes)
     strengths = model.graph.strengths
     scores = {
-        "nll": mean(comm, inference.nll.sum(), inference.objects.count.clamp_min(0).sum()),
+        "nll": mean(comm, inference.nll.sum(), inference.objects.count.clamp_min(0).sum()) + model.graph.optimism,
         "h": cyclicity(torch.tensor(strengths.object)) if strengths and strengths.object else torch.zeros(()),
         "edges": torch.tensor(len(model.graph.edges)),
         "scenes": comm.sum(torch.tensor(len(scenes))),

@@ -6,6 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from lcm.data.cleaning.outliers import Fences
+from lcm.data.cleaning.sample import CleanSample, clean
 from lcm.data.scenes import Scenes
 from lcm.data.sources import Source
 from lcm.data.subsample import draw_sample, first_scenes
@@ -32,6 +34,7 @@ class TrainState:
     step: int = 0
     stage_step: int = 0
     estimate: Estimate | None = None
+    fences: Fences | None = None
     optimiser: dict[int, dict[str, Tensor]] = field(default_factory=dict)
 
 
@@ -47,22 +50,32 @@ class Context:
     encoder_threads: int = field(default_factory=torch.get_num_threads)
 
     @cached_property
+    def cleaned(self) -> CleanSample:
+        """The objects that the graph is learnt from."""
+        limit, annotated = self.recipe.structure.search_objects, self.model.graph.from_annotations
+        share = draw_sample(self.source, "train", self.comm, limit, annotations=True) if annotated else self._readings()
+        return clean(share, self.model.found, self.comm)
+
+    @cached_property
     def sample(self) -> Scenes:
-        """This worker's share of the objects that the graph is learnt from."""
-        if not self.model.graph.from_annotations:
-            return self.readings()
-        objects = self.recipe.structure.search_objects
-        return draw_sample(self.source, "train", self.comm, objects, annotations=True).to(self.model.device)
+        """This worker's share of them."""
+        return self._share(self.cleaned)
 
     def readings(self) -> Scenes:
-        """This worker's share of a sample of objects, as the encoder gives them."""
-        model = self.model
-        objects = self.recipe.structure.search_objects // (PIXEL_DISCOUNT if model.encoder.estimates else 1)
-        scenes = draw_sample(self.source, "train", self.comm, objects)
-        parts = (scenes[first : first + _ENCODED_SCENES] for first in range(0, max(len(scenes), 1), _ENCODED_SCENES))
-        with threads(self.encoder_threads):
-            return Scenes.concatenate([model.encode(part.to(model.device)).observed for part in parts])
+        """This worker's share of a cleaned sample of objects, as the encoder gives them."""
+        return self._share(clean(self._readings(), self.model.found, self.comm))
 
     def strength_table(self) -> Table:
         """The part of the sample on which slopes are measured."""
         return self.model.g_z.table(first_scenes(self.sample, self.comm, STRENGTH_OBJECTS))
+
+    def _share(self, cleaned: CleanSample) -> Scenes:
+        return cleaned.scenes[self.comm.rank :: self.comm.size].to(self.model.device)
+
+    def _readings(self) -> Scenes:
+        model = self.model
+        limit = self.recipe.structure.search_objects // (PIXEL_DISCOUNT if model.encoder.estimates else 1)
+        scenes = draw_sample(self.source, "train", self.comm, limit)
+        parts = (scenes[first : first + _ENCODED_SCENES] for first in range(0, max(len(scenes), 1), _ENCODED_SCENES))
+        with threads(self.encoder_threads):
+            return Scenes.concatenate([model.encode(part.to(model.device)).observed for part in parts])

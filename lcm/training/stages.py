@@ -11,6 +11,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from lcm.data.cleaning.summary import SampleSummary
 from lcm.data.scenes import Scenes
 from lcm.data.subsample import first_scenes
 from lcm.discovery import thresholds
@@ -24,6 +25,7 @@ from lcm.distributed import SingleProcess
 from lcm.graph import Graph
 from lcm.randomness import Purpose, keyed_uniform
 from lcm.scm.basis import fit_expansion
+from lcm.scm.likelihood import Structure, log_likelihood
 from lcm.scm.model import StructuralModel
 from lcm.scm.objective import structural_terms
 from lcm.scm.table import Table
@@ -48,6 +50,13 @@ class Stage(ABC):
     @abstractmethod
     def steps(self) -> Iterator[Step]: ...
 
+    def read_graph(self) -> None:
+        """Give the model the edges that passed their tests, with the strengths that its mechanisms have now."""
+        context, model, estimate = self.context, self.context.model, self.context.state.estimate
+        assert estimate is not None
+        table = context.strength_table()
+        model.graph = read_graph(model.graph, model.g_z.structure, estimate.tests, table, context.comm)
+
     def _batches(self, size: int) -> Iterator[Scenes]:
         state, seed = self.context.state, self.context.recipe.seed
         return self.context.source.batches(size, len(STAGES) * seed + state.stage, state.stage_step)
@@ -61,7 +70,7 @@ class Stage(ABC):
 
     def structural_terms(self, objects: Scenes) -> dict[str, Tensor]:
         g_z, state, settings = self.context.model.g_z, self.context.state, self.context.recipe.objective
-        table = g_z.table(objects, dither=True)
+        table = g_z.table(state.fences(objects) if state.fences else objects, dither=True)
         return structural_terms(g_z.structure, table, self.context.comm, settings, state.multipliers, state.stage_step)
 
 
@@ -93,7 +102,7 @@ class Relax(Stage):
         context, model = self.context, self.context.model
         if model.structural is None:
             model.graph = self._blank_graph()
-            pooled = first_scenes(context.sample, context.comm, thresholds.EXPANSION_OBJECTS).gathered(context.comm)
+            pooled, context.state.fences = context.cleaned.scenes, context.cleaned.fences
             expansion, sizes = fit_expansion(pooled, model.found), pooled.count.clamp_min(0).bincount().double()
             dense = StructuralModel(expansion, dense_structure(expansion, context.constraints), sizes / sizes.sum())
             model.structural = dense.to(model.device, model.dtype)
@@ -138,7 +147,7 @@ class Search(Stage):
         def scored(scenes: Scenes) -> CrossValidatedScore:
             table = Table.of(expansion, scenes, model.dtype, dither=True, folds=thresholds.FOLDS)
             min_gain = context.recipe.structure.gain_floor(model.encoder.estimates and not model.graph.from_annotations)
-            return CrossValidatedScore(table, context.comm, constraints, min_gain)
+            return CrossValidatedScore(table, context.comm, constraints, min_gain, context.cleaned.design_effects)
 
         few, part = context.sample, (whole := scored(context.sample))
         if whole.objects > thresholds.WORTH_EXPLORING * thresholds.EXPLORED_OBJECTS:
@@ -149,11 +158,22 @@ class Search(Stage):
             context.state.estimate = learner.estimate
             yield step
         structure = learner.estimate.structure
+        model.graph = model.graph.model_copy(update={"sample": self._summary(whole, structure)})
         if model.graph.from_annotations:
             structure = with_reading_noise(structure, scored(context.readings()))
-        structure = structure.averaged(expansion)
-        model.structural = replace(model.g_z, structure=structure)
-        model.graph = read_graph(model.graph, structure, learner.estimate.tests, context.strength_table(), context.comm)
+        model.structural = replace(model.g_z, structure=structure.averaged(expansion))
+        self.read_graph()
+
+    def _summary(self, score: CrossValidatedScore, structure: Structure) -> SampleSummary:
+        """With the gaps that were found, and the optimism (Efron, 1986) of scenes that depend on those trained on."""
+        context, graph, summary = self.context, self.context.model.graph, self.context.cleaned.summary
+        names = [*graph.attributes, *graph.scene_attributes, "label"]
+        gaps = {names[each]: [names[cause] for cause in causes] for each, causes in score.missingness.causes.items()}
+        optimism = 0.0
+        if summary.independent_scenes < summary.scenes and not context.model.schema.split.grouped:
+            fitted = log_likelihood(structure.averaged(score.expansion), replace(score.table, folds=1))
+            optimism = max(score.total(fitted - log_likelihood(structure, score.table)), 0) / max(score.objects, 1)
+        return summary.model_copy(update={"gaps": gaps, "optimism": optimism})
 
 
 class Joint(Stage):
@@ -185,6 +205,7 @@ class Joint(Stage):
             yield from descend(context, groups, recipe.structure.joint_steps, batches, terms)
         model.structural = model.g_z.to(model.device, model.dtype)
         encoder.calibrate(context.comm)
+        self.read_graph()
 
 
 STAGES = (Perceive, Relax, Search, Joint)

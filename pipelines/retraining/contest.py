@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from lcm.data.cleaning.serial import autocorrelation_times, autocorrelations
 from pipelines.retraining.decision import Contest
 
 TAILS = 0.025
@@ -19,7 +20,8 @@ def contest(
 
     A few disastrous scenes widen the standard error enough to hide a general decline, so the test is repeated with the
     tails clipped. A candidate that fails to score a scene which the current version scores is worse. Losses are
-    divided by `weight`, such as the mean number of objects.
+    divided by `weight`, such as the mean number of objects. Scenes that depend on each other must be adjacent: they
+    count for as many as their autocorrelation leaves.
     """
     scored = np.isfinite(current)
     current, candidate = current[scored] / weight, candidate[scored] / weight
@@ -29,7 +31,7 @@ def contest(
             measure=measure, scenes=len(current), current=mean, candidate=None, error=None, worse=len(current) > 1
         )
     excess = candidate - current - tolerance
-    critical = stats.t.ppf(confidence, len(excess) - 1)
+    critical = stats.t.ppf(confidence, max(_effective_size(excess) - 1, 1))
     clipped = excess.clip(*np.quantile(excess, [TAILS, 1 - TAILS]))
     return Contest(
         measure=measure,
@@ -42,4 +44,8 @@ def contest(
 
 
 def _error(values: NDArray) -> float:
-    return float(values.std(ddof=1)) / math.sqrt(len(values))
+    return float(values.std(ddof=1)) / math.sqrt(_effective_size(values))
+
+
+def _effective_size(values: NDArray) -> float:
+    return len(values) / float(autocorrelation_times(autocorrelations((values - values.mean())[:, None]))[0])

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from lcm.data.scenes import Scenes
 from lcm.data.sources import Source
+from lcm.data.splits import Places
 from lcm.inference import batch_size, squared_errors
 from lcm.model import Model
 from pipelines.retrain_settings import RetrainSettings
@@ -56,12 +58,13 @@ def judge(decision: Decision, current: Model, candidate: Model, source: Source, 
 
 
 def _score(current: Model, candidate: Model, source: Source, shared: list[str]) -> tuple[dict[str, NDArray], Scenes]:
-    """Losses [version, scene, ...], and some of the scenes' objects on the candidate's axes."""
+    """Losses [version, scene, ...] in the data's order, and some of the scenes' objects on the candidate's axes."""
     losses: defaultdict[str, list[Tensor]] = defaultdict(list)
-    sample = None
+    sample, places = None, []
     for scenes in source.scan("publication", batch_size(candidate.schema)):
         if not len(scenes):
             continue
+        places.append(scenes.places)
         if scenes.images is not None:
             seen = [model.infer(scenes) for model in (current, candidate)]
             errors = [
@@ -80,7 +83,9 @@ def _score(current: Model, candidate: Model, source: Source, shared: list[str]) 
             sample = scenes
     assert sample is not None
     side = sample.values[0].numel() + sample.scene_values[0].numel()
-    joined = {name: torch.cat(batches, dim=1).double().numpy() for name, batches in losses.items()}
+    everywhere = Places.concatenate(places)
+    order = np.lexsort([everywhere.order, everywhere.group])
+    joined = {name: torch.cat(batches, dim=1).double().numpy()[:, order] for name, batches in losses.items()}
     return joined, sample[: max(1, JACOBIAN_ENTRIES // max(side, 1) ** 2)]
 
 

@@ -1,0 +1,142 @@
+"""Cells that are no readings of their attribute: sentinels, slipped units and gross errors.
+
+The fences are those of a skew-adjusted boxplot, on the deciles. As in DetectDeviatingCells (Rousseeuw and Van den
+Bossche, 2018) single cells are set aside, not rows, and a cell that another variable predicts is kept.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lcm.data.cleaning import thresholds
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Schema
+
+Numbers = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Fences:
+    """For the D attributes and then the G scene attributes, in the user's units."""
+
+    bounds: Tensor  # [D + G, 2] float64
+    sentinels: Tensor  # [D + G, most] float64, padded with NaN
+
+    def __call__(self, scenes: Scenes) -> Scenes:
+        """The scenes with outlying cells missing."""
+        size = scenes.values.shape[2]
+        own, shared = self._masked(scenes.values, slice(size)), self._masked(scenes.scene_values, slice(size, None))
+        return replace(scenes, values=own, scene_values=shared)
+
+    def _masked(self, values: Tensor, rows: slice) -> Tensor:
+        (low, high), sentinels = self.bounds[rows].T.to(values.device), self.sentinels[rows].to(values.device)
+        return values.masked_fill((values < low) | (values > high) | (values[..., None] == sentinels).any(-1), math.nan)
+
+
+def fit_fences(scenes: Scenes, schema: Schema) -> Fences:
+    """The fences of a sample. Categorical attributes have none."""
+    size, numeric = len(schema.attributes), [not each.categories for each in schema.attributes]
+    by_scene = torch.cat([scenes.values.nanmedian(1).values, scenes.scene_values], 1).T
+    objects = _Cells(scenes.variables().numpy(), scenes.present.nonzero()[:, 0].numpy())
+    found = [objects.fences(index) if number else _OPEN for index, number in enumerate(numeric)]
+    shared = _Cells(by_scene.numpy(), np.arange(len(scenes)))
+    found += [_OPEN if each.categories else shared.fences(i) for i, each in enumerate(schema.scene_attributes, size)]
+    sentinels = np.full((len(found), max((len(each) for _, _, each in found), default=0)), np.nan)
+    for row, (_, _, values) in zip(sentinels, found, strict=True):
+        row[: len(values)] = values
+    return Fences(torch.tensor([each[:2] for each in found], dtype=torch.float64).view(-1, 2), torch.tensor(sentinels))
+
+
+_OPEN: tuple[float, float, list[float]] = (-math.inf, math.inf, [])
+
+
+@dataclass(frozen=True)
+class _Marginal:
+    """What one column says of itself."""
+
+    fences: Numbers  # [low, high]
+    outermost: Numbers  # [low, high]
+    spikes: Numbers
+
+
+class _Cells:
+    """`columns` [V, rows], with the `scene` [rows] of each row."""
+
+    def __init__(self, columns: Numbers, scene: NDArray[np.int64]) -> None:
+        self.columns, self.scene = columns, scene
+        self.marginals = [_marginal(column[np.isfinite(column)]) for column in columns]
+
+    def fences(self, index: int) -> tuple[float, float, list[float]]:
+        """The marginal fences, moved out to the explained cells, and the point masses that nothing explains."""
+        column, marginal = self.columns[index], self.marginals[index]
+        low, high = marginal.fences
+        for outlying in (column < low, column > high):
+            if outlying.any():
+                explained = column[outlying][self._neighbours(index, outlying).max(0) > 0.5]
+                explained = explained.clip(*marginal.outermost)
+                low, high = explained.min(initial=low), explained.max(initial=high)
+        sentinels = []
+        for value in marginal.spikes[(low <= marginal.spikes) & (marginal.spikes <= high)]:
+            holds = column == value
+            rate, trials = holds.sum() / np.isfinite(column).sum(), holds.sum() * thresholds.NEIGHBOURS
+            chance = rate + thresholds.SIGNIFICANT_LAG * math.sqrt(2 * rate / trials)
+            found = self._neighbours(index, holds).mean(1).max()
+            if rate <= thresholds.DECILE and found < max(thresholds.ENRICHED * rate, chance):
+                sentinels.append(float(value))
+        return float(low), float(high), sentinels
+
+    def _neighbours(self, index: int, flagged: NDArray[np.bool_]) -> Numbers:
+        """[V, flagged cells]: the share of flagged cells among each one's neighbours, in other scenes."""
+        rows, reach = np.flatnonzero(flagged), thresholds.NEIGHBOURS // 2
+        steps, shares = np.r_[-reach:0, 1 : reach + 1], np.zeros((len(self.columns), len(rows)))
+        for other, (order, place) in enumerate(self._orders):
+            if other != index and len(order):
+                near = order[(place[rows, None] + steps).clip(0, len(order) - 1)]
+                shares[other] = (flagged[near] & (self.scene[near] != self.scene[rows, None])).mean(1)
+                shares[other] *= place[rows] >= 0
+        return shares
+
+    @cached_property
+    def _orders(self) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+        """By variable: the rows in which it is ordinary, in its order, and each row's place among them or −1."""
+        orders = []
+        for column, marginal in zip(self.columns, self.marginals, strict=True):
+            rows = np.flatnonzero((marginal.fences[0] <= column) & (column <= marginal.fences[1]))
+            order, place = rows[column[rows].argsort(kind="stable")], np.full(len(column), -1)
+            place[order] = np.arange(len(order))
+            orders.append((order, place))
+        return orders
+
+
+def _marginal(seen: Numbers) -> _Marginal:
+    values, counts = np.unique(seen, return_counts=True)
+    if len(values) < 3:
+        return _Marginal(np.array(_OPEN[:2]), np.array(_OPEN[:2]), values[:0])
+    beside = np.maximum(np.r_[1, counts[:-1]], np.r_[counts[1:], 1])
+    spiked = (counts >= thresholds.SPIKE * beside) & (len(values) >= thresholds.SPIKED_VALUES)
+    core = np.repeat(values[~spiked], counts[~spiked])
+    deciles = np.quantile(core, [thresholds.DECILE, 0.5, 1 - thresholds.DECILE], method="nearest")
+    fence = partial(_fence, deciles, float(np.diff(values).min()))
+    # An exponential tail falls by this factor with each spread.
+    decay = 0.5 / thresholds.DECILE
+    inner = fence(thresholds.INNER_FENCE)
+    expected = len(core) * thresholds.DECILE * decay**-thresholds.INNER_FENCE
+    crowded = np.array([(core < inner[0]).sum(), (core > inner[1]).sum()]) > thresholds.EXCESS * (expected + 1)
+    outer = fence(math.log(len(core) * thresholds.DECILE / thresholds.FALSE_ALARM, decay))
+    return _Marginal(np.where(crowded, inner, outer), fence(thresholds.OUTERMOST_FENCE), values[spiked])
+
+
+def _fence(deciles: Numbers, step: float, spreads: float) -> Numbers:
+    """[low, high], so many spreads past the deciles. The upper is on the log scale if that is the more symmetric."""
+    below, above = np.maximum(np.diff(deciles), step)
+    low, high = deciles[0] - spreads * below, deciles[2] + spreads * above
+    logs = np.diff(np.log(deciles)) if deciles[0] > 0 else np.zeros(2)
+    if logs.all() and abs(np.log(logs[1] / logs[0])) < np.log(above / below):
+        with np.errstate(over="ignore"):  # A normal tail falls as far in 2·√k spreads as an exponential one in k.
+            high = max(high, deciles[2] * np.exp(min(spreads, 2 * math.sqrt(spreads)) * logs[1]))
+    return np.array([low, high])
