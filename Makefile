@@ -6,7 +6,7 @@ TORCH := $(shell grep '^torch==' cluster/deploy/constraints.txt)
 
 SIZE ?= quick
 
-.PHONY: demo test lint bench wheel install
+.PHONY: demo test lint quality bench wheel install
 
 demo: .venv/.installed
 	$(BIN)/lcm demo $(ARGS)
@@ -19,6 +19,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+quality: .venv/.installed
+	$(BIN)/python -m benchmarks.quality.run $(ARGS)
 
 bench: .venv/.installed
 	$(INSTALL) --editable '.[benchmarks]'

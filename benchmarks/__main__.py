@@ -13,7 +13,7 @@ QUICK = (
 )
 FULL = (
     *("commands.run", "step.run", "ingest.run", "graphs.run", "graphs.peers", "graphs.peers --mlp"),
-    *("graphs.growth", "graphs.ablation", "perception.run", "regions.run", "sweeps.run", "install.run"),
+    *("dirty.run", "graphs.growth", "graphs.ablation", "perception.run", "regions.run", "sweeps.run", "install.run"),
 )
 AS_ROOT = ("hosts.run", "failures.run")
 

@@ -1,0 +1,1 @@
+"""Graphs from spoilt tables beside those from clean ones."""

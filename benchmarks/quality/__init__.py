@@ -1,0 +1,1 @@
+"""A selection of graph worlds and public tables, to run after each change to the learner."""
