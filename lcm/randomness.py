@@ -12,6 +12,7 @@ class Purpose(IntEnum):
     """The salts that keep the draws for different purposes independent."""
 
     FOLDS, DITHER, SUBSAMPLE, ASSESSMENT, BATCH, RECOMPOSITION = range(101, 107)
+    REDRAWING = 120
 
 
 def keyed_uniform(identity: Tensor, salt: int | Sequence[int], shape: Sequence[int]) -> Tensor:

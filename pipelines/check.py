@@ -15,10 +15,11 @@ from lcm.data.subsample import cost
 from lcm.distributed import SingleProcess
 from lcm.errors import InputError
 from lcm.settings import StructureSettings
+from pipelines.data.attributes import Names
 from pipelines.data.ingest import describe, ingest
 from pipelines.data.mapping import read_batches
 from pipelines.data.settings import DataSettings
-from pipelines.data.survey import Names, Requested, Survey
+from pipelines.data.survey import Requested, Survey
 from pipelines.shards.listing import Shard, list_shards, missing_shards
 from pipelines.shards.problems import Problem
 from pipelines.shards.publish import Progress
@@ -92,11 +93,12 @@ def check(
     except InputError as error:
         schema = None
         notes.append(str(error))
-    if schema and survey.counts["train"] < FEWEST_SCENES:
+    if schema and survey.trainable < FEWEST_SCENES:
         notes.append(
-            f"This set is too small to train on: it has {survey.counts['train']} training scenes, and needs at least "
-            f"{FEWEST_SCENES}. It can still be used with `lcm infer` and `lcm evaluate`."
+            f"This set is too small to train on: it has {survey.trainable} training scenes with objects, and "
+            f"needs at least {FEWEST_SCENES}. It can still be used with `lcm infer` and `lcm evaluate`."
         )
+    notes += [f"{name!r} is left out: it holds {why} (data.keep overrides)." for name, why in survey.left_out.items()]
     if missing := missing_shards(shards):
         notes.append(f"A manifest lists {len(missing):,} more shards that are gone, such as {missing[0]}.")
     tolerable = len(found.problems) <= settings.skip_bad and all(problem.key is not None for problem in found.problems)

@@ -16,6 +16,7 @@ from lcm.errors import InputError
 from lcm.inference import Triples
 from lcm.model import Model
 from pipelines import storage
+from pipelines.data.quoted import read_numbers
 from pipelines.shards.images import decode_image, decode_mask, encode_png
 from pipelines.shards.limits import Limits
 from pipelines.shards.problems import Damage
@@ -118,7 +119,7 @@ def _coded(rows: Sequence[Mapping[str, Any]], axes: Sequence[Attribute]) -> Tens
         if axis.categories:
             return place_of(value, axis.categories, f"category of {axis.name},")
         if isinstance(value, str):
-            raise InputError(f"{axis.name} takes a number, not {value!r}")
+            return read_numbers(axis.name, [value]).values[0]
         return value
 
     coded = [[code(row.get(axis.name), axis) for axis in axes] for row in rows]

@@ -34,7 +34,8 @@ class Settings(Recipe):
         return {
             name: value
             for name, value in dotted(self).items()
-            if name.partition(".")[0] in Recipe.model_fields or name in ("data.image_size", "data.skip_bad")
+            if name.partition(".")[0] in Recipe.model_fields
+            or name in ("data.image_size", "data.keep", "data.skip_bad")
         }
 
 

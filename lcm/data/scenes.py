@@ -51,7 +51,8 @@ class Scenes:
         if (more := slots - self.labels.shape[1]) <= 0:
             return self
         values = pad(self.values, (0, 0, 0, more), value=torch.nan)
-        return replace(self, labels=pad(self.labels, (0, more), value=-1), values=values)
+        regions = None if self.regions is None else pad(self.regions, (0, 0, 0, more), value=torch.nan)
+        return replace(self, labels=pad(self.labels, (0, more), value=-1), values=values, regions=regions)
 
     @property
     def present(self) -> Tensor:

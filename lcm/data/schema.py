@@ -36,3 +36,5 @@ class Schema(BaseModel):
     max_objects: int = 0
     image_size: tuple[int, int] | None = None
     split: Split = Split()
+    left_out: tuple[tuple[str, str], ...] = ()
+    """Names among the data's attributes that are none, each with what it holds, such as ids or remarks."""

@@ -115,9 +115,12 @@ class Trainer:
     def _refuse_too_little(self) -> None:
         held = 0
         for batch in self.source.scan("train", FEWEST_SCENES):
-            if (held := held + len(batch)) >= FEWEST_SCENES:
+            estimated = batch.perceived and self.model.encoder.estimates
+            useful = batch.count != 0 if estimated else batch.values.isfinite().flatten(1).any(1)
+            if (held := held + int(useful.sum())) >= FEWEST_SCENES:
                 break
         if (total := int(self.comm.sum(torch.tensor(held)))) < FEWEST_SCENES:
             raise InputError(
-                f"the data is too small to train on: {total} training scenes, and {FEWEST_SCENES} are needed"
+                f"the data is too small to train on: {total} training scenes hold objects to learn from, "
+                f"and {FEWEST_SCENES} are needed"
             )

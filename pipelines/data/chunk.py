@@ -33,7 +33,8 @@ class Clash(Damage):
     """An attribute is a number in one row and a word in another."""
 
     def __init__(self, name: str, rows: Sequence[Any]) -> None:
-        self.row = next(at for at, value in enumerate(rows) if isinstance(value, str) and value)
+        worded = [at for at, value in enumerate(rows) if isinstance(value, str) and value]
+        self.row = next((at for at in worded if rows[at].strip("+-.0123456789")), worded[0])
         super().__init__(f"{name!r} is the word {rows[self.row]!r:.40} here, and a number elsewhere")
 
 
@@ -83,7 +84,13 @@ def to_column(name: str, rows: Sequence[Any]) -> Column:
     if not words:
         return Column(np.array([None if value == "" else value for value in rows], dtype=np.float64))
     if len(words) < len(distinct):
-        raise Clash(name, rows)
+        from pipelines.data.quoted import read_numbers  # Tasks that meet no such column do not pay for the import.
+
+        try:
+            cells = ["" if value is None else str(value) for value in rows]
+            return Column(read_numbers(name, cells).values)
+        except Damage:
+            raise Clash(name, rows) from None
     return Column(np.array(list(map({word: at for at, word in enumerate(words)}.get, rows)), np.float64), tuple(words))
 
 

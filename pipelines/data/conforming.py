@@ -1,6 +1,5 @@
 """A chunk read as a trained model knows its attributes, whatever an importer made of a short table."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -38,12 +37,8 @@ def conformed(chunk: Chunk, schema: Schema) -> Chunk:
 
 
 def _as_known(column: Column, attribute: Attribute) -> Column:
-    """Numbers as the categories that they spell, and the reverse. Any other column is unchanged."""
+    """Numbers as the categories that they spell. Any other column is unchanged."""
     if attribute.categories and not column.categories:
         spelled = to_column(attribute.name, [None if np.isnan(each) else word(each) for each in column.values.tolist()])
         return column if set(spelled.categories).isdisjoint(attribute.categories) else spelled
-    if column.categories and not attribute.categories:
-        with suppress(ValueError):
-            if np.isfinite(numbers := np.array([*map(float, column.categories)])).all():
-                return Column(np.append(numbers, np.nan)[np.nan_to_num(column.values, nan=-1).astype(np.int64)])
     return column

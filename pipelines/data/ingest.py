@@ -141,7 +141,7 @@ def _pass(shards: Sequence[Shard], into: Ingested, keep: bool, progress: Progres
     with closing(run_here(work, pieces) if here else run_tasks(work, pieces, sizes=sizes)) as outputs:
         for _, chunk, block in outputs:
             if isinstance(chunk, Chunk):
-                into.survey.add(chunk)
+                into.survey.add(chunk, shards[numbers[chunk.shard]].verbatim)
                 into.stretches.append(Stretch(numbers[chunk.shard], chunk.span, (), block if keep else None))
                 into.weight += chunk.weight(into.reading.image_size)
                 if progress:

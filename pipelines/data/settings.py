@@ -8,6 +8,8 @@ from pipelines.shards.limits import Limits
 class DataSettings(Limits):
     image_size: int = Field(64, ge=16, le=1024)
     """Pixels on the long side of the images that the model sees. The short side follows the data's aspect."""
+    keep: tuple[str, ...] = ()
+    """Names in the scenes' JSON that are attributes although they look like ids or remarks."""
     skip_bad: NonNegativeInt = 0
     """Bad scenes that may be left out, each of them recorded. One more stops the job."""
     memory_gb: NonNegativeFloat | None = None

@@ -9,12 +9,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lcm.data.schema import Attribute, Schema, Supervision
+from lcm.data.schema import Schema, Supervision
 from lcm.data.splits import PARTS, Part, Places, Split
 from lcm.errors import InputError
-from pipelines.data.chunk import Chunk, Column
+from pipelines.data.attributes import Names
+from pipelines.data.chunk import Chunk
+from pipelines.data.settings import DataSettings
 from pipelines.shards.images import Size
-from pipelines.shards.limits import Limits
 
 Requested = Supervision | Literal["auto"]
 
@@ -22,43 +23,27 @@ _SIDE_STEP = 4
 _UNLISTED_SHARE = 0.1  # Of images, as where those without objects have no JSON. More are unannotated data.
 
 
-class Names:
-    """The attributes of objects, or of scenes."""
+class _Parts:
+    """Scenes by part, before the split is known: counts of those without a group, and the places of the others."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._first_shard: dict[str, str] = {}
-        self.categories: dict[str, set[str]] = {}
-        self.values: Counter[str] = Counter()
+    def __init__(self) -> None:
+        self.ungrouped: list[NDArray[np.int64]] = []
+        self.grouped: list[Places] = []
 
-    def add(self, columns: dict[str, Column], shard: str) -> None:
-        for name, column in columns.items():
-            first = self._first_shard.setdefault(name, shard)
-            if name in self.categories and bool(self.categories[name]) != bool(column.categories):
-                here, there = ("words", "numbers") if column.categories else ("numbers", "words")
-                raise InputError(f"{shard}: {name!r} holds {here} here, but {there} in {first}")
-            self.categories.setdefault(name, set()).update(column.categories)
-            self.values[name] += int(np.count_nonzero(~np.isnan(column.values)))
-            if len(self.categories[name]) > self._limits.max_words:
-                raise InputError(
-                    f"{shard}: {name!r} has more different words than data.max_words = {self._limits.max_words}, "
-                    f"such as {column.categories[0]!r:.40}; write numbers without quotes, and leave out ids"
-                )
-        if len(self.categories) > self._limits.max_attributes:
-            raise InputError(f"{shard}: more attribute names than data.max_attributes = {self._limits.max_attributes}")
+    def add(self, places: Places) -> None:
+        self.ungrouped.append(Split().counts(places.take(places.group < 0)))
+        self.grouped.append(places.take(places.group >= 0))
 
-    @property
-    def attributes(self) -> tuple[Attribute, ...]:
-        return tuple(
-            Attribute(name=name, categories=tuple(sorted(words))) for name, words in sorted(self.categories.items())
-        )
+    def counts(self, split: Split) -> list[tuple[int, ...]]:
+        """For each call of `add`, its scenes in each of `PARTS`."""
+        pairs = zip(self.ungrouped, self.grouped, strict=True)
+        return [tuple((counts + split.counts(places)).tolist()) for counts, places in pairs]
 
 
 class Survey:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: DataSettings) -> None:
         self._limits = limits
-        self._ungrouped: list[NDArray[np.int64]] = []  # Of each chunk: the counts by part,
-        self._grouped: list[Places] = []  # and the scenes whose part depends on the other chunks.
+        self._all, self._occupied = _Parts(), _Parts()
         self.scenes = self.objects = self.most_objects = self.pictured = self.annotated = 0
         self.occupied = self.unlisted = self.regional = 0
         self.labels: Counter[str] = Counter()
@@ -69,13 +54,22 @@ class Survey:
     @cached_property
     def split(self) -> Split:
         """Once every chunk is added."""
-        return Split.of(Places.concatenate(self._grouped), sum(self._ungrouped))
+        return Split.of(Places.concatenate(self._all.grouped), sum(self._all.ungrouped))
 
     @cached_property
     def chunk_counts(self) -> list[tuple[int, ...]]:
         """For each chunk in the order of adding, its scenes in each of `PARTS`."""
-        pairs = zip(self._ungrouped, self._grouped, strict=True)
-        return [tuple((counts + self.split.counts(places)).tolist()) for counts, places in pairs]
+        return self._all.counts(self.split)
+
+    @property
+    def trainable(self) -> int:
+        """Training scenes that hold objects, or may."""
+        return sum(counts[PARTS.index("train")] for counts in self._occupied.counts(self.split))
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The names among the attributes that are none, and why."""
+        return self.of_scenes.left_out | self.of_objects.left_out
 
     @property
     def counts(self) -> dict[Part, int]:
@@ -87,9 +81,9 @@ class Survey:
         unknown = self.occupied + self.unlisted - self.regional
         return self.regional < self.occupied or unknown > _UNLISTED_SHARE * self.scenes
 
-    def add(self, chunk: Chunk) -> None:
-        self._ungrouped.append(Split().counts(chunk.places.take(chunk.places.group < 0)))
-        self._grouped.append(chunk.places.take(chunk.places.group >= 0))
+    def add(self, chunk: Chunk, verbatim: bool) -> None:
+        self._all.add(chunk.places)
+        self._occupied.add(chunk.places.take(chunk.count != 0))
         self.scenes += len(chunk)
         self.objects += len(chunk.labels.values)
         self.most_objects = int(chunk.count.max(initial=self.most_objects))
@@ -104,8 +98,9 @@ class Survey:
         self.labels.update(dict(zip(words, np.bincount(codes[~np.isnan(codes)].astype(int)).tolist(), strict=True)))
         if len(self.labels) > self._limits.max_words:
             raise InputError(f"{chunk.shard}: more different labels than data.max_words = {self._limits.max_words}")
-        self.of_objects.add(chunk.attributes, chunk.shard)
-        self.of_scenes.add(chunk.scene_attributes, chunk.shard)
+        owners = chunk.places.take(np.repeat(np.arange(len(chunk)), chunk.count.clip(0)))
+        self.of_objects.add(chunk.attributes, owners, chunk.shard, verbatim)
+        self.of_scenes.add(chunk.scene_attributes, chunk.places, chunk.shard, verbatim)
 
     def schema(self, requested: Requested, image_size: Size | None, where: str) -> Schema:
         mode = self._offered(image_size) if requested == "auto" else requested
@@ -120,21 +115,27 @@ class Survey:
             max_objects=self.most_objects if listed else 0,
             image_size=None if mode == "attributes" else image_size,
             split=self.split,
+            left_out=tuple(self.left_out.items()) if valued else (),
         )
+
+    @property
+    def _valued(self) -> bool:
+        return bool(self.of_objects.values.keys() - self.of_objects.left_out)
 
     def _offered(self, image_size: Size | None) -> Supervision:
         if not self.pictured:
             return "attributes"
         if image_size is None:
             return "regions"
-        return "anchored" if self.annotated else "labels" if self.labels else "none"
+        return "anchored" if self._valued else "labels" if self.labels else "none"
 
     def _lack(self, mode: Supervision) -> str | None:
         if not self.scenes:
             others = ", ".join(f".{ending}" for ending, _ in self.ignored.most_common(5))
             return "no scenes: a scene is KEY.png, .jpg or .webp, KEY.json, or both" + (others and f"; found {others}")
-        if mode in ("attributes", "anchored") and not self.annotated:
-            return f"the supervision mode `{mode}` needs objects with `attributes` in KEY.json, and there are none"
+        if mode in ("attributes", "anchored") and not self._valued:
+            aside = "".join(f"; {name!r} holds {why}" for name, why in self.of_objects.left_out.items())
+            return f"the supervision mode `{mode}` needs objects with `attributes` in KEY.json; there are none{aside}"
         if mode == "attributes" and self.pictured and 2 * self.annotated < self.occupied:
             return (
                 f"the supervision mode `attributes` needs the attributes of every object, but only {self.annotated:,} "

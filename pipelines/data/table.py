@@ -13,6 +13,8 @@ from lcm.data.splits import Places
 from lcm.errors import InputError
 from lcm.perception.regions.measurement import FIELDS
 from pipelines.data.chunk import Chunk, Column
+from pipelines.data.quoted import read_numbers
+from pipelines.shards.problems import Damage
 
 
 class Table:
@@ -75,10 +77,20 @@ class Table:
 def _fill(target: NDArray[np.float64], columns: dict[str, Column], axes: Sequence[Attribute], shard: str) -> None:
     for at, attribute in enumerate(axes):
         if column := columns.get(attribute.name):
-            if bool(column.categories) != bool(attribute.categories):
-                here, known = ("words", "numbers") if column.categories else ("numbers", "words")
-                raise InputError(f"{shard}: {attribute.name!r} holds {here} here, but the model knows it as {known}")
-            target[:, at] = _recode(column, attribute.categories) if column.categories else column.values
+            if attribute.categories and not column.categories:
+                raise InputError(f"{shard}: {attribute.name!r} holds numbers here, but the model knows it as words")
+            if attribute.categories:
+                target[:, at] = _recode(column, attribute.categories)
+            else:
+                target[:, at] = _as_numbers(attribute.name, column, shard) if column.categories else column.values
+
+
+def _as_numbers(name: str, column: Column, shard: str) -> NDArray[np.float64]:
+    try:
+        numbers = read_numbers(name, column.categories).values
+    except Damage as damage:
+        raise InputError(f"{shard}: {name!r} holds words here, but the model knows it as numbers: {damage}") from None
+    return np.append(numbers, np.nan)[np.nan_to_num(column.values, nan=-1).astype(np.int64)]
 
 
 def _recode(column: Column, words: Sequence[str]) -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from lcm.errors import InputError
 from lcm.graph import Graph
@@ -29,6 +29,8 @@ class Shard(BaseModel):
     stamp: str
     scenes: int | None = None
     """What a manifest promises."""
+    verbatim: bool = Field(False, exclude=True)
+    """Whether `lcm import table` wrote it, and so has already told numbers, categories and ids apart."""
 
 
 class Settled(NamedTuple):
@@ -101,7 +103,8 @@ def _list(pattern: str) -> tuple[tuple[Shard, ...], set[str]]:
             manifest = manifests[storage.parent(file.url)]
             promised = manifest.shards.get(storage.name(file.url)) if manifest else None
             scenes = promised.scenes if promised and promised.size == file.size else None
-            shards.append(Shard(url=file.url, size=file.size, stamp=file.stamp, scenes=scenes))
+            verbatim = bool(manifest and promised and manifest.recipe.get("import") == "table")
+            shards.append(Shard(url=file.url, size=file.size, stamp=file.stamp, scenes=scenes, verbatim=verbatim))
     return tuple(shards), {folder for folder, mark in zip(folders, marked, strict=True) if mark}
 
 

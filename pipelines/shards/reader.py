@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections import Counter
 from collections.abc import Callable
@@ -26,6 +27,7 @@ _PLAIN_ROLES: dict[str, Role] = {
     **dict.fromkeys(("mask.png", "mask.npy", "instance_mask.npy", "segmentations.npy"), "mask"),
 }
 _ROLES = _PLAIN_ROLES | {f"{ending}.gz": role for ending, role in _PLAIN_ROLES.items()}
+_DERIVED = re.compile("mask|seg|instance|panoptic|label|annot|depth|disp|flow|normal|target|truth|gt|thumb|preview")
 _JSON_SHARE = 16  # Parsed JSON takes about this many times its size.
 
 
@@ -97,12 +99,18 @@ class Reader:
         raise self._too_large(role, member)
 
     def _add_dotted(self, found: dict[str, Entry], dotted: list[tuple[str, str, Member]]) -> None:
-        """`a.depth.png` is an extra member if `a` is a scene. Otherwise its key holds a dot, as `img_0.5.png` does."""
+        """`a.depth.png` is an extra member if `a` is a scene. Otherwise its key holds a dot, as `img_0.5.png` does.
+
+        In a scene with no other image, `a.input.jpg` is the image, unless its name is that of a mask or the like.
+        """
         scenes = {key for key, entry in found.items() if entry.is_scene}
+        imageless = {key for key in scenes if "image" not in found[key].members}
         for key, ending, member in dotted:
             parts = ending.split(".")
             cut = next((at for at in range(1, len(parts)) if ".".join(parts[at:]).lower() in _ROLES), None)
-            if cut is None or key in scenes:
+            if key in imageless and cut and _is_photograph(parts, cut):
+                found[key].add("image", member)
+            elif cut is None or key in scenes:
                 self.ignored[ending.lower()[-40:]] += 1
             else:
                 key = ".".join([key, *parts[:cut]])
@@ -110,6 +118,10 @@ class Reader:
 
     def _too_large(self, role: Role, member: Member) -> Damage:
         return Damage(f"{member.name!r} is over {self._largest[role] / 2**20:g} MB, set by data.max_member_mb")
+
+
+def _is_photograph(parts: list[str], cut: int) -> bool:
+    return _ROLES[".".join(parts[cut:]).lower()] == "image" and not _DERIVED.search(".".join(parts[:cut]).lower())
 
 
 def _position(entry: Entry) -> int:

@@ -17,6 +17,7 @@ from lcm.perception.interfaces import Encoder, Encoding
 from lcm.perception.regions import thresholds
 from lcm.perception.regions.completion import Completion
 from lcm.perception.regions.measurement import Regions
+from lcm.randomness import Purpose, keyed_uniform
 
 MEASURED = tuple(Attribute(name=name) for name in ("x", "y", "size", "hue", "saturation", "brightness"))
 
@@ -49,13 +50,14 @@ class MeasuredRegions(Encoder):
 
     Objects near the border are cut off or absent if they are large, which would tie size to position. So the graph
     is learnt by minus sampling (Miles, 1974): from positions at least `margin` inside the image, of objects that
-    reach no further than that from their centres.
+    reach no further than that from their centres. An attribute that varies within each label by no more than its
+    error is redrawn from its marginal distribution, so that the error gives no edge.
     """
 
     pinned_by = "measurement"
     estimates = True
     margin: Tensor  # [2], across and down, as shares of the image's sides
-    constants: Tensor  # [6]: for an attribute that varies within a label by no more than its error; else NaN
+    marginals: Tensor  # [QUANTILES, 6]: of each attribute that varies by no more than its error; NaN for the others
     inherited: Tensor
 
     def __init__(self, schema: Schema) -> None:
@@ -63,20 +65,23 @@ class MeasuredRegions(Encoder):
         self.found = schema.model_copy(update={"attributes": MEASURED})
         self.completion, self.wheel = Completion(len(schema.labels)), ColourWheel()
         self.register_buffer("margin", torch.zeros(2))
-        self.register_buffer("constants", torch.full((len(MEASURED),), torch.nan))
+        self.register_buffer("marginals", torch.full((thresholds.QUANTILES, len(MEASURED)), torch.nan))
         self.register_buffer("inherited", torch.tensor(False))
 
     def encode(self, scenes: Scenes) -> RegionEncoding:
         regions = _regions(scenes)
         centre, sides, whole = self.completion(regions, scenes.labels)
         geometry = torch.cat([centre, sides.amax(-1, True) / 2], -1) / regions.frame[..., :1]
-        values = torch.cat([geometry, self.wheel(regions.colour)], -1)
+        values = torch.cat([geometry, self.wheel(regions.colour)], -1).float().double()  # As `marginals` are.
         reach, room = _reach_and_room(centre, sides, regions.frame)
         placed = whole & ((reach <= self.margin) & (room >= self.margin)).all(-1)
         coloured = regions.mixed == 0
         chromatic = coloured & (values[..., 4] * values[..., 5] >= thresholds.GREY)
-        usable = torch.stack([placed, placed, placed, chromatic, coloured, coloured], -1)
-        reliable = torch.where(self.constants.isnan(), values, self.constants).masked_fill(~usable, torch.nan)
+        sized = placed | (whole & (reach + thresholds.SLACK / regions.frame < room).all(-1))
+        usable = torch.stack([placed, placed, sized, chromatic, coloured, coloured], -1)
+        turns = keyed_uniform(scenes.identity, Purpose.REDRAWING, values.shape[1:]) * thresholds.QUANTILES
+        redrawn = self.marginals.gather(0, turns.long().flatten(0, 1)).view_as(values).double()
+        reliable = torch.where(redrawn.isnan(), values, redrawn).masked_fill(~usable, torch.nan)
         return RegionEncoding(replace(scenes.objects, values=values), scenes.present & whole, scenes, reliable)
 
     def prepare(self, source: Source, comm: Communicator) -> None:
@@ -89,11 +94,13 @@ class MeasuredRegions(Encoder):
             self.wheel.fit(regions.colour[chroma >= thresholds.GREY])
         centre, sides, whole = self.completion(regions, scenes.labels[scenes.present])
         self.margin.copy_(_best_margin(*_reach_and_room(centre[whole], sides[whole], regions.frame[whole])))
-        self.constants.fill_(torch.nan)
+        self.marginals.fill_(torch.nan)
         values = self.encode(scenes).observed.values[scenes.present]
         least = [0, 0, thresholds.LEAST_SIZE_SPREAD / regions.frame[:, 0].nanmedian(), *thresholds.LEAST_COLOUR_SPREAD]
         steady = _spread_within(values, scenes.labels[scenes.present]) <= values.new_tensor(least)
-        self.constants.copy_(values.nanmean(0).masked_fill(~steady, torch.nan))
+        if steady.any():
+            shares = (torch.arange(thresholds.QUANTILES).to(values) + 0.5) / thresholds.QUANTILES
+            self.marginals.copy_(values.nanquantile(shares, 0, interpolation="nearest").masked_fill(~steady, torch.nan))
 
     def warm_start(self, old: Encoder) -> None:
         """Hues keep their cut, so that the two models' likelihoods can be compared."""

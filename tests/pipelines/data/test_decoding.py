@@ -60,6 +60,10 @@ FORMS = {
     "long-and-foreign": renamed(lambda name: "größe饱" * 30 + name),
     "upper-case": renamed(str.upper),
     "dots-in-keys": renamed(lambda name: f"img_0.5.{name}"),
+    "named-image": lambda members: [
+        *renamed(lambda name: name.replace(".png", ".input.png"))(members),
+        ("s1.depth.png", b"?"),
+    ],
     "far-apart": lambda members: members[::2] + members[1::2][::-1],
     "macos": lambda members: [(f"{at}._{name}", b"\0\5") for name, _ in members for at in ("", "__MACOSX/")] + members,
     "extras": lambda members: [

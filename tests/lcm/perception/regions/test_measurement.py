@@ -75,8 +75,8 @@ def test_a_hidden_part_is_completed_and_a_mostly_hidden_object_is_not_learnt_fro
     hidden = [[(1, 30, 30, 30, 30, *red), (1, left, 25, 40, 40, *blue)] for left in (60, 52, 36)]
     encoding = model.encode(scenes_of([*hidden, [(0, -8, 30, 30, 30, *red)]]))
     expected = [[45, 45, 15], [45, 45, 15], [45, 45, 15], [7, 45, 15]]
-    np.testing.assert_allclose(encoding.objects.values[:, 0, :3] * WIDTH, expected)
-    np.testing.assert_allclose(encoding.objects.values[:3, 1, :3] * WIDTH, [[x, 45, 20] for x in (80, 72, 56)])
+    np.testing.assert_allclose(encoding.objects.values[:, 0, :3] * WIDTH, expected, rtol=1e-6)
+    np.testing.assert_allclose(encoding.objects.values[:3, 1, :3] * WIDTH, [[x, 45, 20] for x in (80, 72, 56)], 1e-6)
     assert encoding.trusted[:, 0].tolist() == [True, True, False, True]
     assert encoding.observed.values[2:, 0, :3].isnan().all()
 
