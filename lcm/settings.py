@@ -62,7 +62,7 @@ class StructureSettings(Section):
     require: tuple[KnownEdge, ...] = ()
     """Object and scene edges that must be asserted."""
     min_gain: NonNegativeFloat | None = None
-    """Held-out nats per object that an edge must earn, however significant: 0.002 by default, 0.01 from pixels."""
+    """Held-out nats per object that an edge must gain, however significant: 0.002 by default, 0.01 from pixels."""
     search_objects: int = Field(50_000, ge=100)
     """About how many objects the search reads, chosen by a hash of the key; a third as many from pixels."""
     relax_steps: NonNegativeInt = 300

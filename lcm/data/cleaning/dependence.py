@@ -33,19 +33,20 @@ def find_dependence(scenes: Scenes, schema: Schema) -> Dependence:
     copies = math.ceil(thresholds.FEWEST_KEPT / len(np.unique(cluster)))
     kept = np.flatnonzero(_rank_within(cluster) < copies)
     group = cluster if copies > 1 else np.arange(len(scenes))
-    if scenes.group is not None:
-        group = np.where(scenes.group.numpy() >= 0, -1 - scenes.group.numpy(), group)
-    group = np.unique(group[kept], return_inverse=True)[1]
-    grouped = group.max() + 1 < len(kept)
-    stored = np.arange(len(kept)) if scenes.position is None else scenes.position.numpy()[kept].argsort().argsort()
+    places = scenes.places.take(kept)
+    stored = places.position.argsort().argsort()
     orders = [stored.argsort()]
-    if grouped or scenes.time is not None:
+    group = np.where(places.group >= 0, -1 - places.group, group[kept])
+    if len(np.unique(group)) == len(kept):
+        group = summary.turns(kept[orders[0]], places.position[orders[0]])[stored]
+    group = np.unique(group, return_inverse=True)[1]
+    grouped = group.max() + 1 < len(kept)
+    if grouped or np.isfinite(places.time).any():
         # Sorting says nothing of a group's own order.
         within = stored if summary.runs(kept[orders[0]]) is None else np.arange(len(kept))
-        time = within if scenes.time is None else scenes.time.numpy()[kept]
         starts = np.full(group.max() + 1, len(kept))
         np.minimum.at(starts, group, stored)
-        orders.insert(0, np.lexsort([within, time, starts[group] * grouped]))
+        orders.insert(0, np.lexsort([within, places.time, starts[group] * grouped]))
     found = [summary.autocorrelations(kept[order]) for order in orders]
     times = [serial.autocorrelation_times(each) for each in found]
     best = 0 if grouped else int(np.argmax([each.sum() for each in times]))
@@ -120,6 +121,13 @@ class _Summaries:
     def autocorrelations(self, order: Indexes) -> Numbers:
         series, runs = self._standardised(order), self.runs(order)
         return serial.autocorrelations(series) if runs is None else serial.detrended_autocorrelations(series, runs)
+
+    def turns(self, order: Indexes, position: Indexes) -> Indexes:
+        """[S]: which of some interleaved series each scene is of; with none, each is of its own."""
+        steps = np.diff(position, prepend=position[0])
+        place = np.where(steps > thresholds.QUIET_LAGS, 1, steps).cumsum()  # Positions leap from shard to shard.
+        period = serial.period(self._standardised(order), place) if self.runs(order) is None else 1
+        return place % period if period > 1 else np.arange(len(order))
 
     def reach(self, order: Indexes) -> int:
         return serial.reach(self._standardised(order)) if self.runs(order) is None else 0

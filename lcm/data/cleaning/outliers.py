@@ -25,7 +25,7 @@ class Fences:
     """For the D attributes and then the G scene attributes, in the user's units."""
 
     bounds: Tensor  # [D + G, 2] float64
-    sentinels: Tensor  # [D + G, most] float64, padded with NaN
+    sentinels: Tensor  # [D + G, most, 2] float64: intervals within the bounds, padded with NaN
 
     def __call__(self, scenes: Scenes) -> Scenes:
         """The scenes with outlying cells missing."""
@@ -35,7 +35,8 @@ class Fences:
 
     def _masked(self, values: Tensor, rows: slice) -> Tensor:
         (low, high), sentinels = self.bounds[rows].T.to(values.device), self.sentinels[rows].to(values.device)
-        return values.masked_fill((values < low) | (values > high) | (values[..., None] == sentinels).any(-1), math.nan)
+        within = (sentinels[..., 0] <= values[..., None]) & (values[..., None] <= sentinels[..., 1])
+        return values.masked_fill((values < low) | (values > high) | within.any(-1), math.nan)
 
 
 def fit_fences(scenes: Scenes, schema: Schema) -> Fences:
@@ -46,13 +47,13 @@ def fit_fences(scenes: Scenes, schema: Schema) -> Fences:
     found = [objects.fences(index) if number else _OPEN for index, number in enumerate(numeric)]
     shared = _Cells(by_scene.numpy(), np.arange(len(scenes)))
     found += [_OPEN if each.categories else shared.fences(i) for i, each in enumerate(schema.scene_attributes, size)]
-    sentinels = np.full((len(found), max((len(each) for _, _, each in found), default=0)), np.nan)
+    sentinels = np.full((len(found), max((len(each) for _, _, each in found), default=0), 2), np.nan)
     for row, (_, _, values) in zip(sentinels, found, strict=True):
-        row[: len(values)] = values
+        row[: len(values)] = np.reshape(values, (-1, 2))
     return Fences(torch.tensor([each[:2] for each in found], dtype=torch.float64).view(-1, 2), torch.tensor(sentinels))
 
 
-_OPEN: tuple[float, float, list[float]] = (-math.inf, math.inf, [])
+_OPEN: tuple[float, float, list[Numbers]] = (-math.inf, math.inf, [])
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class _Marginal:
 
     fences: Numbers  # [low, high]
     outermost: Numbers  # [low, high]
-    spikes: Numbers
+    spikes: Numbers  # [spikes, 2]
 
 
 class _Cells:
@@ -71,7 +72,7 @@ class _Cells:
         self.columns, self.scene = columns, scene
         self.marginals = [_marginal(column[np.isfinite(column)]) for column in columns]
 
-    def fences(self, index: int) -> tuple[float, float, list[float]]:
+    def fences(self, index: int) -> tuple[float, float, list[Numbers]]:
         """The marginal fences, moved out to the explained cells, and the point masses that nothing explains."""
         column, marginal = self.columns[index], self.marginals[index]
         low, high = marginal.fences
@@ -81,13 +82,13 @@ class _Cells:
                 explained = explained.clip(*marginal.outermost)
                 low, high = explained.min(initial=low), explained.max(initial=high)
         sentinels = []
-        for value in marginal.spikes[(low <= marginal.spikes) & (marginal.spikes <= high)]:
-            holds = column == value
+        for spike in marginal.spikes[((low <= marginal.spikes) & (marginal.spikes <= high)).any(1)]:
+            holds = (spike[0] <= column) & (column <= spike[1])
             rate, trials = holds.sum() / np.isfinite(column).sum(), holds.sum() * thresholds.NEIGHBOURS
             chance = rate + thresholds.SIGNIFICANT_LAG * math.sqrt(2 * rate / trials)
             found = self._neighbours(index, holds).mean(1).max()
             if rate <= thresholds.DECILE and found < max(thresholds.ENRICHED * rate, chance):
-                sentinels.append(float(value))
+                sentinels.append(spike)
         return float(low), float(high), sentinels
 
     def _neighbours(self, index: int, flagged: NDArray[np.bool_]) -> Numbers:
@@ -116,7 +117,7 @@ class _Cells:
 def _marginal(seen: Numbers) -> _Marginal:
     values, counts = np.unique(seen, return_counts=True)
     if len(values) < 3:
-        return _Marginal(np.array(_OPEN[:2]), np.array(_OPEN[:2]), values[:0])
+        return _Marginal(np.array(_OPEN[:2]), np.array(_OPEN[:2]), np.zeros((0, 2)))
     beside = np.maximum(np.r_[1, counts[:-1]], np.r_[counts[1:], 1])
     spiked = (counts >= thresholds.SPIKE * beside) & (len(values) >= thresholds.SPIKED_VALUES)
     core = np.repeat(values[~spiked], counts[~spiked])
@@ -125,10 +126,24 @@ def _marginal(seen: Numbers) -> _Marginal:
     # An exponential tail falls by this factor with each spread.
     decay = 0.5 / thresholds.DECILE
     inner = fence(thresholds.INNER_FENCE)
-    expected = len(core) * thresholds.DECILE * decay**-thresholds.INNER_FENCE
-    crowded = np.array([(core < inner[0]).sum(), (core > inner[1]).sum()]) > thresholds.EXCESS * (expected + 1)
     outer = fence(math.log(len(core) * thresholds.DECILE / thresholds.FALSE_ALARM, decay))
-    return _Marginal(np.where(crowded, inner, outer), fence(thresholds.OUTERMOST_FENCE), values[spiked])
+    between = np.abs(core.searchsorted(inner) - core.searchsorted(outer))
+    crowded = between > thresholds.EXCESS * (len(core) * thresholds.DECILE * decay**-thresholds.INNER_FENCE + 1)
+    fences = np.where(crowded, fence(thresholds.CROWDED_FENCE), outer)
+    spikes = [*([value, value] for value in values[spiked]), *_spike_at_zero(core, deciles)]
+    return _Marginal(fences, fence(thresholds.OUTERMOST_FENCE), np.reshape(spikes, (-1, 2)))
+
+
+def _spike_at_zero(core: Numbers, deciles: Numbers) -> list[list[float]]:
+    """Values in too large a unit crowd round 0. A scan statistic finds an interval denser than its flanks."""
+    reaches = np.abs(deciles).max() * np.geomspace(*thresholds.ZERO_REACHES, 12)
+    sizes = np.sort(np.abs(core))
+    inside = sizes.searchsorted(reaches)
+    expected = (sizes.searchsorted(3 * reaches) - inside + 1) / 2
+    excess = (np.sqrt(inside) - np.sqrt(thresholds.EXCESS * expected)) * 2  # a standard score, for Poisson counts
+    best = int(excess.argmax())
+    varied = len(np.unique(sizes[: inside[best]])) >= thresholds.SPIKED_VALUES
+    return [[-reaches[best], reaches[best]]] if varied and excess[best] > thresholds.SPIKE_SCORE else []
 
 
 def _fence(deciles: Numbers, step: float, spreads: float) -> Numbers:

@@ -23,7 +23,7 @@ def without_repeats(scenes: Scenes) -> Scenes:
     distinct = codes[:, first]
     expected = len(first) * np.prod([np.bincount(each)[each] / len(first) for each in distinct], axis=0)
     unlikely = expected < thresholds.CHANCE_COPIES
-    if len(first) < thresholds.FEWEST_DISTINCT or not _beyond_near_misses(hashes, copies * unlikely, factors):
+    if len(first) < thresholds.FEWEST_DISTINCT or not _beyond_near_misses(hashes, copies, unlikely, factors):
         return scenes
     kinds = torch.full_like(scenes.labels, len(first)).masked_scatter(scenes.present, torch.from_numpy(kind))
     telling = torch.from_numpy(np.r_[unlikely, False])
@@ -38,13 +38,15 @@ def without_repeats(scenes: Scenes) -> Scenes:
     return replace(scenes, count=scenes.count - again.sum(1), labels=labels, values=values)[keep]
 
 
-def _beyond_near_misses(hashes: NDArray[np.int64], copies: NDArray[np.int64], factors: NDArray[np.int64]) -> bool:
+def _beyond_near_misses(
+    hashes: NDArray[np.int64], copies: NDArray[np.int64], counted: NDArray[np.bool_], factors: NDArray[np.int64]
+) -> bool:
     """Whether equal pairs far outnumber those one step apart in one variable. Coarse values give both alike."""
-    if not (equal := float(copies @ (copies - 1)) / 2):
+    if not (equal := float(counted * copies @ (copies - 1)) / 2):
         return False
     for shifted in hashes + factors[:, None]:
         place = hashes.searchsorted(shifted).clip(max=len(hashes) - 1)
-        if thresholds.NEAR_MISS_ODDS * (copies @ (copies[place] * (hashes[place] == shifted))) > equal:
+        if thresholds.NEAR_MISS_ODDS * (counted * copies @ (copies[place] * (hashes[place] == shifted))) > equal:
             return False
     return True
 
@@ -62,10 +64,15 @@ def near_repeats(points: Tensor, floor: float) -> Tensor:
         return first
     for queries in (first[: thresholds.PROBES], first):
         parts = [_widest_gaps(points, part, most, floor) for part in queries.split(_QUERIES)]
-        chance, leader = (torch.cat(each) for each in zip(*parts, strict=True))
+        chance, leader, radius = (torch.cat(each) for each in zip(*parts, strict=True))
         if not _discoveries(chance, thresholds.FALSE_ALARM).any():
             return first
-    leader = torch.where(_discoveries(chance, thresholds.FALSE_DISCOVERIES), leader, first)
+    clustered = _discoveries(chance, thresholds.FALSE_DISCOVERIES)
+    others = first.clone()
+    if clustered.double().mean() > thresholds.WIDESPREAD:
+        for part in first[~clustered].split(_QUERIES):
+            others[part] = (torch.cdist(points[part], points) <= radius[clustered].median()).byte().argmax(1)
+    leader = torch.where(clustered, leader, others.minimum(first))
     while not torch.equal(leader, leader[leader]):
         leader = leader[leader]
     return leader
@@ -77,8 +84,8 @@ def _discoveries(chance: Tensor, rate: float) -> Tensor:
     return chance <= (ordered * (ordered <= rate * torch.arange(1, len(chance) + 1) / len(chance))).max()
 
 
-def _widest_gaps(points: Tensor, queries: Tensor, most: int, floor: float) -> tuple[Tensor, Tensor]:
-    """For each query, the p-value of the widest gap among its neighbours, and the first scene within that gap."""
+def _widest_gaps(points: Tensor, queries: Tensor, most: int, floor: float) -> tuple[Tensor, Tensor, Tensor]:
+    """For each query, the p-value of the widest gap among its neighbours, the first scene within it, and its radius."""
     squares = torch.addmm(points.square().sum(1), points[queries], points.T, alpha=-2)
     squares, near = squares.topk(most + 2, largest=False)
     logs, ranks = ((squares - squares[:, :1])[:, 1:] + floor).log() / 2, torch.arange(most)
@@ -88,4 +95,4 @@ def _widest_gaps(points: Tensor, queries: Tensor, most: int, floor: float) -> tu
     )
     widest, size = (spacings * tight).max(1)
     chance = most * (1 - widest / spacings.sum(1).clamp_min(1e-12)) ** (most - 1)
-    return chance, near.cummin(1).values.gather(1, size[:, None] + 1)[:, 0]
+    return chance, near.cummin(1).values.gather(1, size[:, None] + 1)[:, 0], logs.gather(1, size[:, None])[:, 0].exp()

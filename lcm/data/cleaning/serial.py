@@ -18,8 +18,25 @@ def autocorrelations(series: Numbers) -> Numbers:
 
 def reach(series: Numbers) -> int:
     """The last lag at which the columns' mean autocorrelation is significant. It shows what no one column does."""
-    columns = series.shape[1] ** 2 / max(((series.T @ series / len(series)) ** 2).sum(), 1e-9)  # effectively
-    return int(np.count_nonzero(_truncated(_correlogram(series).mean(1, keepdims=True), len(series) * columns)[1:]))
+    return int(
+        np.count_nonzero(_truncated(_correlogram(series).mean(1, keepdims=True), len(series) * _columns(series))[1:])
+    )
+
+
+def period(series: Numbers, place: NDArray[np.int64]) -> int:
+    """How many series take turns, as the subjects of a panel do, or 1. `place` [S] counts the scenes left out too.
+
+    A cycle that some columns follow exactly is that of a designed experiment's factors, and no dependence.
+    """
+    grid = np.zeros((place[-1] + 1, series.shape[1]))
+    grid[place] = series
+    mean = _correlogram(grid)[: len(grid) // 2 + 2].mean(1)
+    peaks = mean[2:-1] - np.maximum(mean[1:-2], mean[3:]).clip(0)
+    if not len(peaks) or peaks.max() < 2 * thresholds.SIGNIFICANT_LAG / (len(series) * _columns(series)) ** 0.5:
+        return 1
+    lag = int(np.argmax(peaks >= thresholds.PEAK * peaks.max())) + 2
+    exact = ((grid[lag:] == grid[:-lag]) | (grid[lag:] * grid[:-lag] == 0)).all(0)
+    return 1 if exact.any() and not exact.all() else lag
 
 
 def autocorrelation_times(correlations: Numbers) -> Numbers:
@@ -73,6 +90,11 @@ def innovations(series: Numbers, per_variable: int) -> Numbers:
     blocks = np.arange(series.shape[1]).reshape(-1, per_variable)
     weights = [precision[:, own] @ np.linalg.inv(precision[np.ix_(own, own)])[:, 0] for own in blocks]
     return series @ np.stack(weights, axis=1)
+
+
+def _columns(series: Numbers) -> float:
+    """The number of uncorrelated columns whose mean autocorrelation varies as much."""
+    return series.shape[1] ** 2 / max(((series.T @ series / len(series)) ** 2).sum(), 1e-9)
 
 
 def _correlogram(series: Numbers) -> Numbers:

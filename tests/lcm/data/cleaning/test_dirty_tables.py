@@ -47,8 +47,8 @@ def clips(chance, count, frames, jitter):
 
 @pytest.mark.parametrize(
     "spoil",
-    [lambda x: -9999.0, lambda x: 3.4e38, lambda x: 1000 * x + 50, lambda x: 0.0],
-    ids=["sentinel", "largest float", "slipped unit", "sentinel in range"],
+    [lambda x: -9999.0, lambda x: 3.4e38, lambda x: 1000 * x + 50, lambda x: 0.0, lambda x: x / 1000],
+    ids=["sentinel", "largest float", "slipped unit", "sentinel in range", "shrunk into range"],
 )
 def test_spoilt_cells_are_counted_and_change_no_edge(chain, chance, spoil):
     spoilt = chance.random(chain.shape) < 0.05
@@ -124,10 +124,23 @@ def test_a_real_edge_between_series_is_found(chance):
 
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_frames_of_clips_give_no_edge_and_count_once(chance, shuffled):
-    frame = clips(chance, 60, 10, 0.02)
+    frame = clips(chance, 60, 10, 0.05)
     graph = fit(frame.sample(frac=1, random_state=0) if shuffled else frame).graph
     assert not graph.edges
     assert 40 < graph.sample.independent_scenes < 120
+
+
+def test_subjects_that_take_turns_give_no_edge(chance):
+    values = chance.normal(size=(1, 20, 4)) + 0.5 * chance.normal(size=(100, 20, 4))
+    assert not fit(pd.DataFrame(values.reshape(-1, 4), columns=[*"abcd"])).graph.edges
+
+
+def test_a_sweep_over_a_grid_keeps_its_edges(chance):
+    a, d = np.tile(np.linspace(-2, 2, 40), 40), np.linspace(-2, 2, 40).repeat(40)
+    frame = pd.DataFrame({"a": a, "d": d, "b": a**2 + d + chance.normal(0, 0.5, 1600)})
+    assert (
+        skeleton(fit(frame).graph) == skeleton(fit(frame[["a", "b"]]).graph) | {("b", "d")} == {("a", "b"), ("b", "d")}
+    )
 
 
 def test_a_declared_group_is_honoured_where_nothing_else_shows_it(chance):
