@@ -1,14 +1,36 @@
-"""What the annotated scenes say of themselves: which labels have each attribute, and whether they can give a graph."""
+"""What the annotated scenes say of themselves: which values to trust, which labels lack one, and if they are enough."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from lcm.data.cleaning.dependence import find_dependence
+from lcm.data.cleaning.outliers import fit_fences
 from lcm.data.scenes import Scenes
-from lcm.data.schema import FEWEST_SCENES
+from lcm.data.schema import FEWEST_SCENES, Schema
 
 CHANCE_GAP = 0.01  # An attribute is absent on a label whose gaps are less likely than this to be ordinary ones.
 ENOUGH_SCENES = 500  # At three objects each, an edge at the gain floor for pixels is significant in so many.
 ENOUGH_SHARE = 0.5  # With this share annotated, readings would at most double the sample, and add their errors.
+
+
+def without_outliers(scenes: Scenes, schema: Schema) -> Scenes:
+    """The scenes with sentinels and slipped units missing."""
+    return fit_fences(scenes.objects.to("cpu"), schema)(scenes) if scenes.values.isfinite().any() else scenes
+
+
+def in_blocks(scenes: Scenes, schema: Schema) -> Scenes:
+    """For cross-validation: repeats lose their annotations, and scenes that depend on each other share a `group`."""
+    annotated = scenes.values.isfinite().flatten(1).any(1)
+    if not annotated.any():
+        return scenes
+    block = torch.zeros_like(scenes.identity)
+    block[annotated] = torch.from_numpy(find_dependence(scenes.objects[annotated].to("cpu"), schema).block).to(block)
+    values = scenes.values.masked_fill(block[:, None, None] < 0, torch.nan)
+    scene_values = scenes.scene_values.masked_fill(block[:, None] < 0, torch.nan)
+    group = torch.where(annotated, block, -1) if block.max() > 0 else scenes.group
+    return replace(scenes, values=values, scene_values=scene_values, group=group)
 
 
 def absent_attributes(scenes: Scenes, labels: int) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
-from lcm.perception import scores
+from lcm.perception import annotations, scores
 from lcm.perception.colours import ColourWheel, hsv
 from lcm.perception.interfaces import Readout
 from lcm.perception.one_hot import OneHot
@@ -27,6 +27,7 @@ class AnchoredReadout(Readout[Decomposition]):
 
     def __init__(self, found: Schema, code_size: int) -> None:
         super().__init__()
+        self.found = found
         self.own, self.shared = OneHot(found.attributes), OneHot(found.scene_attributes)
         labels, features = max(1, len(found.labels)), 14 + code_size + SHADE_CODE
         self.wheel = ColourWheel()
@@ -64,6 +65,7 @@ class AnchoredReadout(Readout[Decomposition]):
 
     def score(self, autoencoder: Autoencoder, parts: Decomposition, scenes: Scenes) -> Tensor:
         """[2, D + G]: `scores.skill`, cross-validated over the scenes. Objects that are not trusted count too."""
+        scenes = annotations.in_blocks(scenes, self.found)
         objects, scene = self._features(parts)
         rows, slots, entries = self._match(objects, parts, scenes)
         cluster, own = scores.clusters(scenes), scenes.values[rows, entries]

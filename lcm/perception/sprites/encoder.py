@@ -97,7 +97,9 @@ class SpriteEncoder(Encoder):
 
     def prepare(self, source: Source, comm: Communicator) -> None:
         """Keep the scenes that `calibrate` needs, and fit backgrounds and scale unless a checkpoint has them."""
-        self.calibration = calibration_set(source, comm, annotations=self.found.supervision == "anchored")
+        anchored = self.found.supervision == "anchored"
+        scenes = calibration_set(source, comm, annotations=anchored)
+        self.calibration = annotations.without_outliers(scenes, self.found) if anchored else scenes
         preprocessor = self.autoencoder.preprocessor
         if not preprocessor.fitted:
             preprocessor.fit(_images(self.calibration[: thresholds.CALIBRATION_SCENES]))

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from scipy.stats import iqr
 
 from benchmarks.drawing import scenes_of, schema_of
 from cluster.summaries import describe_readings
@@ -70,7 +71,11 @@ def edges(model):
 @pytest.fixture(scope="module")
 def from_readings(networks):
     generator = np.random.default_rng(1)
-    return run(networks, [pair(generator, 0.04) for _ in range(900)], annotated=100)
+    drawn = [pair(generator, 0.04) for _ in range(900)]
+    for scene in drawn[:100:20]:  # The annotations have sentinels and slipped units.
+        first, second = (each["attributes"] for each in scene.truth["objects"])
+        first["hue"], second["y"] = -9999, 1000 * second["y"]
+    return run(networks, drawn, annotated=100)
 
 
 def test_the_graph_from_pixels_is_right_by_a_wide_margin(from_readings):
@@ -119,6 +124,14 @@ def test_enough_annotations_give_the_graph_and_pixels_still_give_its_relations(n
     assert result.model.graph.unread == ["mass", "wear"]
     assert edges(result.model) == EDGES | {("mass", "wear", "object")}
     assert result.scores["f1_per_scene"] > 0.85
+
+    def spread(related):
+        """Of the offset in x between a subject and its object."""
+        x, links = related.objects.values[..., result.model.graph.attributes.index("x")], related.triples
+        return iqr(x[links.scene, links.subject] - x[links.scene, links.object])
+
+    sampled, read = result.model.sample(300, order="cube r0 cube"), result.model.infer(result.scenes)
+    assert 0.6 < spread(sampled) / spread(read) < 1.7
 
 
 def test_labels_that_look_alike_are_null_and_an_attribute_is_absent_where_its_label_lacks_it(networks):

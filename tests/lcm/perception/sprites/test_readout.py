@@ -1,6 +1,8 @@
 import colorsys
 import math
+from dataclasses import replace
 
+import pytest
 import torch
 
 from lcm.data.scenes import Scenes
@@ -66,7 +68,7 @@ def test_the_calibration_set_is_bounded_finds_rare_annotations_and_ignores_order
         assert kept.identity.tolist() == [*range(512), *range(1000, count, 1000)]
 
 
-def read_alone(attribute, draw, seed):
+def read_alone(attribute, draw, seed, repeats=1):
     """The values read, the true ones and the skill, for 25 scenes of 8 like objects with one attribute."""
     generator = torch.Generator().manual_seed(seed)
     latents, boxes = (torch.rand(25, 8, width, generator=generator) for width in (Slots.width(2), 4))
@@ -75,16 +77,19 @@ def read_alone(attribute, draw, seed):
     parts = Decomposition(slots, torch.zeros(25, RANK), boxes, present)
     values = draw(boxes[..., :1].double(), generator).flip(1)
     scenes = Scenes(torch.arange(25), present.sum(1), present.long() - 1, values, values[:, 0, :0])
+    rows = torch.arange(25).repeat_interleave(repeats)
+    parts, scenes = parts[rows], replace(scenes[rows], identity=torch.arange(len(rows)))
     readout = AnchoredReadout(Schema(supervision="anchored", attributes=(attribute,)), 2)
     readout.fit(None, parts, scenes)
-    return readout(parts)[0].flip(1), values, readout.score(None, parts, scenes)
+    return readout(parts)[0].flip(1), values[rows], readout.score(None, parts, scenes)
 
 
-def test_matching_by_an_attribute_does_not_make_noise_look_read():
+@pytest.mark.parametrize(("samples", "repeats"), [(12, 1), (3, 10)])
+def test_neither_matching_nor_repeated_scenes_make_noise_look_read(samples, repeats):
     def noise(x, generator):
         return torch.randn(x.shape, generator=generator, dtype=x.dtype)
 
-    skills = torch.cat([read_alone(Attribute(name="mass"), noise, seed)[2] for seed in range(12)], 1)
+    skills = torch.cat([read_alone(Attribute(name="mass"), noise, seed, repeats)[2] for seed in range(samples)], 1)
     assert scores.unread(skills).all()
 
 
