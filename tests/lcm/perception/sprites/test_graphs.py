@@ -23,24 +23,28 @@ EDGES = {("x", "hue", "object"), ("light", "hue", "scene"), ("x", "x", "relation
 HELD_OUT = 150
 
 
-def picture(objects, light, relations=()):
+def picture(objects, light):
     listed = [each | {"attributes": each["attributes"] | {"size": 0.075, "shadow": 0.07}} for each in objects]
-    drawn = Tabletop().picture({"objects": listed, "scene": {"light": light}})
-    return replace(drawn, truth={"objects": objects, "scene": {"light": light}, "relations": list(relations)})
+    return Tabletop().picture({"objects": listed, "scene": {"light": light}})
 
 
-def pair(generator, slack):
-    """Two objects; in 60% of scenes the second hangs above the first, to within `slack`. `mass` does not show."""
+def pair(generator, slack, jitter=0.0):
+    """Two objects; in 60% of scenes the second hangs above the first, to within `slack`.
+
+    `mass` does not show, and each object is drawn off its place by about `jitter`.
+    """
     light, related = generator.uniform(-1, 1), generator.random() < 0.6
     places = generator.uniform((0.15, 0.55), (0.75, 0.88), (2, 2))
     if related:
         places[1] = places[0] - (0, 0.22) + generator.uniform(-slack, slack, 2)
-    objects = []
+    objects, shown = [], []
     for x, y in places.tolist():
         hue = 0.4 + 0.1 * light + 0.12 * math.tanh((x - 0.45) / 0.08) + generator.uniform(-0.08, 0.08)
-        attributes = {"x": x, "y": y, "hue": hue, "mass": generator.normal()}
-        objects.append({"label": LABELS[generator.integers(3)], "attributes": attributes})
-    return picture(objects, light, [{"subject": 1, "predicate": "above", "object": 0}] * related)
+        own, label = {"x": x, "y": y, "hue": hue, "mass": generator.normal()}, LABELS[generator.integers(3)]
+        objects.append({"label": label, "attributes": own})
+        shown.append({"label": label, "attributes": own | {axis: generator.normal(own[axis], jitter) for axis in "xy"}})
+    relations = [{"subject": 1, "predicate": "above", "object": 0}] * related
+    return replace(picture(shown, light), truth={"objects": objects, "scene": {"light": light}, "relations": relations})
 
 
 def run(networks, drawn, annotated, steps=1, **structure):
@@ -114,9 +118,9 @@ def test_more_objects_are_found_than_training_had(from_readings):
 
 
 def test_enough_annotations_give_the_graph_and_pixels_still_give_its_relations(networks):
-    """The relation is ten times as tight as the errors of reading, and `wear` is an effect that does not show."""
+    """The relation is far tighter than the errors of reading, and `wear` is an effect that does not show."""
     generator = np.random.default_rng(2)
-    drawn = [pair(generator, 0.0005) for _ in range(450)]
+    drawn = [pair(generator, 0.0005, jitter=0.012) for _ in range(450)]
     for own in (each["attributes"] for scene in drawn for each in scene.truth["objects"]):
         own["wear"] = own["mass"] ** 2 + generator.uniform(-0.5, 0.5)
     result = run(networks, drawn, annotated=len(drawn))
