@@ -1,4 +1,7 @@
-"""`python -m benchmarks.dirty.run [spoilt | null]`: `lcm.fit` with defaults on `random` and `null` worlds."""
+"""`python -m benchmarks.dirty.run [spoilt | null]`: `lcm.fit` on spoilt `random` and `null` worlds.
+
+Settings are the defaults, but that the stage `joint`, which changes no edge, is left out.
+"""
 
 import sys
 from functools import partial
@@ -19,7 +22,7 @@ NULL_SEEDS, NULL_SCENES = range(6000, 6020), 200
 def trial(kind: str, case: Case) -> dict[str, Any]:
     frame = KINDS[kind](case)
     flags = {"group": "group"} if "group" in frame else {}
-    return fit_and_score(frame, case.world.graph, **flags)
+    return fit_and_score(frame, case.world.graph, settings={"structure.joint_steps": 0}, **flags)
 
 
 def complete_only(kind: str, case: Case) -> dict[str, Any]:

@@ -29,6 +29,8 @@ class Dependence:
 def find_dependence(scenes: Scenes, schema: Schema) -> Dependence:
     """Near repeats are kept once, and a series is thinned. What dependence is left lies within blocks."""
     summary = _Summaries(scenes, schema)
+    if not summary.series.size:
+        return Dependence(np.zeros(len(scenes), np.int64), 0, len(scenes))
     cluster = summary.clusters()
     copies = math.ceil(thresholds.FEWEST_KEPT / len(np.unique(cluster)))
     kept = np.flatnonzero(_rank_within(cluster) < copies)
