@@ -103,6 +103,18 @@ def test_one_image_is_read_with_the_files_beside_it_and_edited_without_a_picture
     assert {path.suffix for path in (tmp_path / "s").iterdir()} == {".json"}
 
 
+def test_the_users_attributes_come_before_measurements(lcm, handmade, tmp_path):
+    scenes = {n: scene(handmade, n, masks=False)[0] for n in range(100)}
+    for number, members in scenes.items():
+        for index, each in enumerate(members["json"]["objects"]):
+            each["attributes"] = {"mass": np.random.default_rng([number, index]).normal()}
+    write(handmade, tmp_path / "a.tar", scenes)
+    assert lcm("train", "--data", tmp_path / "a.tar", "--out", tmp_path / "run", *QUICK).status == 0
+    assert lcm("infer", tmp_path / "run", "--data", tmp_path / "a.tar", "--out", tmp_path / "out").status == 0
+    rows = pq.read_table(tmp_path / "out").to_pylist()
+    assert [row["objects"] for row in rows] == [members["json"]["objects"] for members in scenes.values()]
+
+
 def test_retraining_compares_versions_on_the_measurements(lcm, handmade, tmp_path):
     for name, first in (("a", 0), ("b", 150)):
         write(handmade, tmp_path / f"data/{name}.tar", {n: scene(handmade, n)[0] for n in range(first, first + 150)})

@@ -124,7 +124,7 @@ def _best_margin(reach: Tensor, room: Tensor) -> Tensor:
     """[2]: the margins that keep most objects, given their `_reach_and_room`."""
     if not len(reach):
         return reach.new_zeros(2)
-    margins = torch.linspace(0, 0.5, 201).to(reach)
+    margins = torch.linspace(0, 0.5, thresholds.MARGINS).to(reach)
     kept = ((reach[..., None] <= margins) & (room[..., None] >= margins)).float()
     return margins[torch.stack(torch.unravel_index((kept[:, 0].T @ kept[:, 1]).argmax(), (len(margins),) * 2))]
 

@@ -15,6 +15,7 @@ LEAST_VISIBLE = 0.6  # Of an object's area. With less, the side that was taken a
 
 # What the graph is learnt from.
 CALIBRATION_OBJECTS = 10_000  # To estimate shapes, the margin and the spreads.
+MARGINS = 201  # That are tried along each side: steps of a pixel in an image of 400.
 QUANTILES = 256  # That stand for a marginal distribution.
 GREY = 0.04  # The chroma, about ten levels, below which rounding and JPEG decide the hue.
 VARYING = 0.1  # An attribute varies if this share of objects differ from their label's median by more than
