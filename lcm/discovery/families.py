@@ -89,7 +89,7 @@ class FamilyScores:
                 change = torch.nan_to_num(of(parents, self.related[index]) - rows.pick(base))
                 log_prob = log_prob + rows.per_object(rows.weight * change)
             weight = self.score.missingness.weight(selective) if selective else 1
-            self._log_probs[family, selective] = log_prob * weight
+            self._log_probs[family, selective] = log_prob.masked_fill(self.score.table.absent[target], 0) * weight
         return self._log_probs[family, selective]
 
     def parent_sets(self, order: Order, target: int) -> list[tuple[ParentSet, ParentSetSelector]]:

@@ -19,7 +19,7 @@ class Missingness:
 
     def __init__(self, table: Table, comm: Communicator, threshold: float) -> None:
         self.table, self.comm, self.threshold = table, comm, threshold
-        counts = comm.sum(torch.stack([table.seen.sum(1), (~table.seen).sum(1)])).amin(0).tolist()
+        counts = comm.sum(torch.stack([table.seen.sum(1), (~table.usable).sum(1)])).amin(0).tolist()
         found = {variable: self._select(variable) for variable, count in enumerate(counts) if count > threshold}
         self._features = {variable: features for variable, features in found.items() if features}
         self._weights: dict[frozenset[int], Tensor] = {}
@@ -41,7 +41,7 @@ class Missingness:
     def weight(self, variables: frozenset[int]) -> Tensor:
         """[N]: 0 where one of the `selective` variables is missing. The weights sum to Kish's effective size."""
         if variables not in self._weights:
-            seen = self.table.seen[sorted(variables)].all(0)
+            seen = self.table.usable[sorted(variables)].all(0)
             chance = self._chance(seen, self.predictors(variables))
             weight = seen / chance.clamp_min(thresholds.LEAST_CHANCE * self._mean(seen.double()))
             weight = weight * self._mean(weight) / self._mean(weight.square()).clamp_min(1e-12)
@@ -50,7 +50,7 @@ class Missingness:
 
     def _select(self, variable: int) -> list[int]:
         """Forward selection among the other variables' features, by score tests that are clustered by scene."""
-        table, seen, chosen = self.table, self.table.seen[variable], list[int]()
+        table, seen, chosen = self.table, self.table.usable[variable], list[int]()
         owners = torch.tensor(table.expansion.owners, device=seen.device)
         while len(chosen) < thresholds.MOST_PREDICTORS:
             scores = table.per_scene((table.features * (seen.double() - self._chance(seen, chosen))).T)

@@ -29,6 +29,7 @@ class Variable:
     basis: Tensor  # [knots, features] float64
     step: float = 0.0  # between the coded values of a number that may have been rounded
     fitted_levels: int = 0  # the number of levels, if features were fitted to their means in the sample
+    absent_on: tuple[int, ...] = ()  # the coded labels whose objects do not have the attribute
 
     @property
     def width(self) -> int:
@@ -62,7 +63,7 @@ class Variable:
         if not self.discrete:
             return coded * self.scale + self.centre
         if not self.width:  # a constant
-            return self.knots[self.mass.argmax()].expand_as(coded)
+            return self.knots[self.mass.argmax()].expand_as(coded).masked_fill(coded.isnan(), torch.nan)
         return torch.where(coded.isnan(), torch.nan, self.knots[coded.nan_to_num().long()])
 
     def rank(self, coded: Tensor) -> Tensor:
@@ -116,6 +117,14 @@ class BasisExpansion:
         """The variable of each feature; −1 for the constant."""
         return (-1, *(index for index, variable in enumerate(self.variables) for _ in range(variable.width)))
 
+    def absent(self, labels: Tensor) -> Tensor:
+        """[V, N] bool: where objects with the coded `labels` [N] do not have a variable at all."""
+        absent = labels.new_zeros(len(self.variables), len(labels), dtype=torch.bool)
+        for index, variable in enumerate(self.variables):
+            if variable.absent_on:
+                absent[index] = torch.isin(labels, labels.new_tensor(variable.absent_on))
+        return absent
+
     def span(self, variable: int) -> range:
         """The features of a variable."""
         start = 1 + sum(earlier.width for earlier in self.variables[:variable])
@@ -138,7 +147,16 @@ def fit_expansion(scenes: Scenes, schema: Schema) -> BasisExpansion:
         if variable.discrete and len(coded[index].nan_to_num().unique()) > constants.COMMON_LEVELS:
             others = [(each, coded[other]) for other, each in enumerate(variables) if other != index]
             variables[index] = _with_level_means(variable, coded[index], others)
+    for index in range(len(schema.attributes)):
+        variables[index] = replace(variables[index], absent_on=_absent_on(coded[index].isfinite(), coded[-1].long()))
     return BasisExpansion(len(schema.attributes), tuple(variables))
+
+
+def _absent_on(seen: Tensor, labels: Tensor) -> tuple[int, ...]:
+    """The labels that never have a value, where the gaps of the other labels could not give that by chance."""
+    counts, values = labels.bincount().double(), labels.bincount(seen.double())
+    missing = 1 - values.sum() / (counts[values > 0].sum() + 1)
+    return tuple(((values == 0) & (missing**counts < constants.ABSENT_BY_CHANCE)).nonzero()[:, 0].tolist())
 
 
 def _fit_variable(column: Tensor, levels: int) -> Variable:

@@ -93,10 +93,11 @@ class Equation:
 def observed(
     table: Table, target: int, causes: Collection[Cause], subject: Tensor | None, parent: Tensor | None
 ) -> Tensor:
-    """[rows] bool: whether the target and all the causes are known."""
-    seen = table.seen[[target, *(each.variable for each in causes if not each.of_parent)]].amin(0)
+    """[rows] bool: whether the target and all the causes that the objects have are known."""
+    own = [target, *(each.variable for each in causes if not each.of_parent)]
+    seen = table.seen[target] & table.usable[own].amin(0)
     if subject is not None:
         seen = seen.index_select(0, subject)
     if parent is not None and (inherited := [each.variable for each in causes if each.of_parent]):
-        seen = seen & table.seen[inherited].amin(0).index_select(0, parent)
+        seen = seen & table.usable[inherited].amin(0).index_select(0, parent)
     return seen

@@ -99,7 +99,8 @@ class StructuralModel:
     def with_values(self, scenes: Scenes, coded: Tensor) -> Scenes:
         """The scenes with their objects' attributes decoded from `coded` [D, N]."""
         values = torch.full_like(scenes.values, torch.nan)
-        for index, row in enumerate(coded.double()):
+        absent = self.expansion.absent(scenes.labels[scenes.present] + 1.0)[: len(coded)]
+        for index, row in enumerate(coded.double().masked_fill(absent, torch.nan)):
             values[..., index][scenes.present] = self.expansion.variables[index].decode(row)
         return replace(scenes, values=values)
 

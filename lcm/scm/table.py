@@ -79,7 +79,17 @@ class Table:
     @cached_property
     def seen(self) -> Tensor:
         """[V, N] bool"""
-        return self.coded.isfinite()
+        return self.coded.isfinite() & ~self.absent
+
+    @cached_property
+    def absent(self) -> Tensor:
+        """[V, N] bool: the object's label has no such attribute. As a cause it then has no effect, and is no gap."""
+        return self.expansion.absent(self.coded[-1])
+
+    @cached_property
+    def usable(self) -> Tensor:
+        """[V, N] bool: seen or absent."""
+        return self.seen | self.absent
 
     @cached_property
     def complete(self) -> bool:
@@ -129,6 +139,7 @@ class Table:
         """The same objects with other coded `values` [N] of one variable, without expanding the rest again."""
         table = replace(self, coded=torch.cat([self.coded[:index], values[None], self.coded[index + 1 :]]))
         span, fresh = self.expansion.span(index), self.expansion.variables[index].features(values.nan_to_num())
+        fresh = fresh * ~self.absent[index]
         vars(table).update(features=torch.cat([self.features[: span.start], fresh, self.features[span.stop :]]))
         return table
 

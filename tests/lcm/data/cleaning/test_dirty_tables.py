@@ -96,6 +96,17 @@ def test_gaps_that_depend_on_an_effect_do_not_join_its_causes(chance, share):
     assert "x" in graph.sample.gaps["u"]
 
 
+def test_an_attribute_that_a_label_lacks_is_absent_there_and_no_gap(chance):
+    car, (wheels, age) = chance.random(1500) < 0.5, chance.uniform(-2, 2, (2, 1500))
+    speed = np.where(car, 1.5 * np.tanh(wheels), age**2 / 2) + chance.laplace(0, 0.3, 1500)
+    frame = pd.DataFrame({"label": np.where(car, "car", "person"), "wheels": wheels, "age": age, "speed": speed})
+    model = fit(frame.assign(wheels=frame["wheels"].where(car), age=frame["age"].mask(car)))
+    assert decided(model.graph) == {("wheels", "speed"), ("age", "speed")}
+    assert not model.graph.sample.gaps
+    lacking = model.sample(labels=["car", "person"]).objects.values[0].isnan().tolist()
+    assert lacking == [[name == absent for name in model.graph.attributes] for absent in ("age", "wheels")]
+
+
 @pytest.mark.parametrize("column", ["label", "town"])
 def test_hundreds_of_levels_explain_what_they_shift_and_no_more(chance, column):
     level, offsets = chance.integers(150, size=2500), chance.normal(size=150)
