@@ -37,6 +37,7 @@ class Inference:
     boxes: Tensor | None = None  # [S, K, 4]: x, y, width and height in pixels; NaN without one
     masks: Tensor | None = None  # [S, H, W] uint8: 0 background, i + 1 for object i
     reconstruction: Tensor | None = None  # [S, H, W, 3] float in [0, 1]
+    observed: Scenes | None = None  # `objects` with only the values that a graph would be learnt from
     typicality: Tensor | None = None  # [S]: the share of held-out scenes that fit worse; see `lcm.typicality`
     forests: Sequence[Sequence[int]] = ()  # groups of predicates that exclude each other; by default, one of all
 

@@ -109,7 +109,9 @@ class Model(nn.Module):
         encoding = self.encode(scenes)
         image = encoding.image() if reconstruct else None
         explained = self.g_z.explain(encoding.objects)
-        inference = replace(explained, boxes=encoding.boxes(), masks=encoding.masks(), reconstruction=image)
+        inference = replace(
+            explained, boxes=encoding.boxes(), masks=encoding.masks(), reconstruction=image, observed=encoding.observed
+        )
         if self.reference is None or (scenes.images is not None and self.reference.pictured and not reconstruct):
             return inference
         errors = None if image is None or scenes.images is None else squared_errors(image, scenes.images)

@@ -81,7 +81,8 @@ class Summary:
         cls, scenes: Scenes, inference: Inference, reference: Reference | None, sizes: Sequence[Size | None] = ()
     ) -> Self:
         if scenes.images is None or inference.reconstruction is None:
-            return cls(first_scenes(inference.objects.to("cpu"), SingleProcess(), OBJECTS))
+            objects = inference.objects if inference.observed is None else inference.observed
+            return cls(first_scenes(objects.to("cpu"), SingleProcess(), OBJECTS))
         shares = squared_errors(inference.reconstruction, scenes.images).cpu() / pixel_variances(scenes.images).cpu()
         most = max(reference.unexplained, (1 + reference.unexplained) / 2) if reference else UNEXPLAINED
         return cls(None, int((shares > most).sum()), Counter(filter(None, sizes)))

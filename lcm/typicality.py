@@ -42,12 +42,13 @@ class Reference:
 
     @classmethod
     def of(
-        cls, g_z: StructuralModel, objects: Scenes, triples: Triples, errors: Tensor | None, variances: Tensor | None
+        cls, g_z: StructuralModel, objects: Scenes, observed: Scenes, errors: Tensor | None, variances: Tensor | None
     ) -> Self:
-        """From held-out scenes; with pictures, `errors` and `variances` [S] are their mean squares."""
+        """From an `Encoding` of held-out scenes; with pictures, `errors` and `variances` [S] are mean squares."""
+        triples = g_z.explain(objects).triples
         none, counts = torch.zeros(0, dtype=torch.float64), objects.count.clamp_min(0).cpu()
         densities = tuple(_quantiles(density) for _, density in _log_densities(g_z, objects, triples))
-        reference = cls(densities, none, none, none, _given_shares(g_z, objects), 0.0)
+        reference = cls(densities, none, none, none, _given_shares(g_z, observed), 0.0)
         if errors is not None and variances is not None:
             reference = replace(
                 reference,

@@ -54,12 +54,13 @@ def take_reference(model: Model, source: Source, comm: Communicator) -> Referenc
             parts.append(draw_sample(source, part, comm, lacking))
             held += int(comm.sum(cost(parts[-1]).sum()))
     scenes = Scenes.concatenate(parts)
-    size, found, squares = batch_size(model.schema), [], []
+    size, found, trusted, squares = batch_size(model.schema), [], [], []
     for first in range(0, max(len(scenes), 1), size):
         batch = scenes[first : first + size].to(model.device)
         found.append((encoding := model.encode(batch)).objects)
+        trusted.append(encoding.observed)
         if batch.images is not None and (image := encoding.image()) is not None:
             squares.append(torch.stack([squared_errors(image, batch.images), pixel_variances(batch.images)], dim=1))
-    objects = Scenes.concatenate(found).gathered(comm)
+    objects, observed = (Scenes.concatenate(each).gathered(comm) for each in (found, trusted))
     errors, variances = comm.gather(torch.cat(squares)).T if squares else (None, None)
-    return Reference.of(model.g_z, objects, model.g_z.explain(objects).triples, errors, variances)
+    return Reference.of(model.g_z, objects, observed, errors, variances)

@@ -154,3 +154,18 @@ def test_a_region_that_cannot_be_meant_is_refused(handmade, tmp_path, box, ids, 
     members |= {} if ids is None else {"instances.png": handmade.image(ids)}
     with pytest.raises(InputError, match=f"scene '0'.*{cause}"):
         prepare(write(handmade, tmp_path / "a.tar", {0: members}), DATA)
+
+
+def test_measurements_that_are_as_good_as_constant_refuse_no_input(lcm, handmade, tmp_path):
+    def noisy(number):
+        members, _, _ = scene(handmade, number, masks=True)
+        pixels = np.array(Image.open(io.BytesIO(members["png"])))
+        grain = np.random.default_rng(number).integers(0, 3, pixels.shape, np.uint8)
+        return members | {"png": handmade.image(pixels + grain)}
+
+    write(handmade, tmp_path / "data/a.tar", {number: noisy(number) for number in range(120)})
+    assert lcm("train", "--data", tmp_path / "data", "--out", tmp_path / "run", *QUICK).status == 0
+    assert load(tmp_path / "run").encoder.constants.isfinite().any()
+    status, _, err = lcm("infer", tmp_path / "run", "--data", tmp_path / "data", "--out", tmp_path / "out")
+    assert status == 0, err
+    assert 0.3 < pq.read_table(tmp_path / "out")["typicality"].to_numpy().mean() < 0.7

@@ -1,6 +1,7 @@
 import pytest
 
 from lcm.errors import InputError
+from lcm.model import Model
 from pipelines import storage
 from pipelines.settings import override
 from pipelines.shards.listing import list_shards
@@ -67,6 +68,7 @@ def test_only_the_latest_claim_can_finish(begun, quick, small):
     with pytest.raises(InputError, match="taken this run over"):
         begun.finish(first)
     assert not begun.finished
+    storage.write(begun.path("model.safetensors"), Model(small.schema, quick.perception, 0).to_bytes())
     begun.finish(second)
     assert begun.claim(quick, small).owner == second
     assert begun.finished
