@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -207,3 +208,10 @@ def test_short_frames_get_the_answers_of_a_long_one(model, fresh):
         assert part.scenes.nll.item() == pytest.approx(whole.scenes.nll[tray // 7], abs=1e-3)
         assert part.scenes.typicality.item() == pytest.approx(whole.scenes.typicality[tray // 7], abs=0.01)
         assert len(part.to_pandas()) == (whole.to_pandas().scene == tray).sum()
+
+
+def test_the_manuals_example_finds_what_it_says(tmp_path, monkeypatch):
+    page, names = (Path(__file__).parents[2] / "docs/python.md").read_text(encoding="utf-8"), {}
+    monkeypatch.chdir(tmp_path)
+    exec(page.split("```python\n")[1].split("```")[0], names)
+    assert {(edge.cause, edge.effect) for edge in names["same"].graph.edges} == {("size", "mass"), ("x", "x")}
