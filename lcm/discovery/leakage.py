@@ -23,17 +23,15 @@ def selection_leak(
     formula, X and Y then have the squared partial correlation e(X)·e(Y)·(π / (1 − π·σ²))², where each e is the
     variance of W that only that variable explains, and σ² is what all leave. With X = Y it measures Y's misfit.
     """
-    given, squared = [place for each in others for place in _places(screen, each)], 0.0
+    owners, named = screen.score.expansion.owners, (cause, target, *others)
+    if not (own := [screen.place[each] for each in predictors if Cause(False, owners[each.first]) not in named]):
+        return 0.0
+    given = [place for each in others for place in _places(screen, each)]
     ends = [_places(screen, each) for each in (cause, target)]
-    for column in predictors:
-        own = [screen.place[column]]
-        if Cause(False, screen.score.expansion.owners[column.first]) not in (cause, target, *others):
-            sets = ([], *(given + each * (cause != target) for each in ends), given + sorted({*ends[0], *ends[1]}))
-            total, one, other, left = (_least_squares(screen, own, np.ones((1, 1)), each)[1][0] for each in sets)
-            precision = max(1 / total - 1, 0)
-            explained = max(one - left, 0) * max(other - left, 0)
-            squared = max(squared, explained * (precision / (1 - precision * min(left, total))) ** 2)
-    return _nats(screen, squared)
+    sets = ([], *(given + each * (cause != target) for each in ends), given + sorted({*ends[0], *ends[1]}))
+    total, one, other, left = (_least_squares(screen, own, np.eye(len(own)), each)[1] for each in sets)
+    precision, explained = (1 / total - 1).clip(0), (one - left).clip(0) * (other - left).clip(0)
+    return _nats(screen, float((explained * (precision / (1 - precision * np.minimum(left, total))) ** 2).max()))
 
 
 def rounding_leak(screen: Screen, cause: Cause, target: Cause, others: Collection[Cause]) -> float:
