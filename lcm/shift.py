@@ -139,7 +139,11 @@ def _missing(objects: Scenes, names: Sequence[str], g_z: StructuralModel, refere
         elif reference is None:
             rest = 0
         given = int(readable[index, rows].sum())
-        if given <= rest * usual * cells and bdtr(given, cells, min(usual, 1 - DIRT)) < LEVEL:
+        trials = cells if usual > 1 - DIRT else int(firsts.sum())  # Where gaps are usual, they may come by the scene.
+        if (
+            given <= rest * usual * cells
+            and bdtr(math.ceil(given * trials / cells), trials, min(usual, 1 - DIRT)) < LEVEL
+        ):
             kind = "missing or unknown to the model" if expansion.variables[index].discrete else "missing"
             yield f"{name} is {kind} in {cells - given:,} of the {cells:,} cases that were looked at"
 

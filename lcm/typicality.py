@@ -157,4 +157,4 @@ def _given_shares(g_z: StructuralModel, objects: Scenes) -> Tensor:
     classes = len(g_z.expansion.variables[-1].knots)
     given[:, -1] = (labels >= 0).double().mean()
     totals = given.new_zeros(classes, given.shape[1]).index_add(0, labels % classes, given)
-    return totals / (labels % classes).bincount(minlength=classes).clamp_min(1)[:, None]
+    return totals / (labels % classes).bincount(minlength=classes).add(1)[:, None]  # A rare label promises little.
