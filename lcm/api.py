@@ -47,6 +47,9 @@ def fit_frame(frame: Any, flags: Mapping[str, Any], settings: Mapping[str, Any],
     )
     metrics = {"scenes": int(validation["scenes"]), "nll": validation["nll"]}
     model = trainer.model.eval()
+    if (sample := model.graph.sample) is not None:
+        sample = sample.model_copy(update={"left_out": [f"{count:,} {what}" for what, count in table.left_out.items()]})
+        model.graph = model.graph.model_copy(update={"sample": sample})
     model.table = options.model_copy(update=table.roles)
     texts = {
         "config.yaml": to_yaml(recipe),

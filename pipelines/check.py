@@ -126,7 +126,8 @@ def check(
 
 def _examine(shards: Sequence[Shard], schema: Schema, settings: DataSettings) -> SampleSummary | None:
     """Clean as many objects as the search reads by default."""
-    given, batches, objects = schema.model_copy(update={"supervision": "attributes", "image_size": None}), [], 0
+    given = schema.model_copy(update={"supervision": "attributes", "image_size": None, "left_out": ()})
+    batches, objects = [], 0
     for batch in read_batches(shards, given, settings):
         batches.append(batch.scenes[batch.scenes.values.isfinite().flatten(1).any(1)])
         if (objects := objects + int(cost(batches[-1]).sum())) >= StructureSettings().search_objects:

@@ -111,7 +111,7 @@ def _conform(values: Tensor, old: tuple[Attribute, ...], new: tuple[Attribute, .
         if place >= 0 and bool(old[place].categories) == bool(attribute.categories):
             column = values[..., place]
             if attribute.categories:
-                codes = values.new_tensor([*(_place(word, attribute.categories) for word in old[place].categories), -1])
+                codes = values.new_tensor([*(_place(each, attribute.categories) for each in old[place].categories), -1])
                 column = codes.masked_fill(codes < 0, torch.nan)[column.nan_to_num(-1).long()]
             conformed[..., index] = column
     return conformed

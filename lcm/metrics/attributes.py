@@ -91,7 +91,7 @@ def match_attributes(sample: Sample) -> Matching:
 def association(one: Column, other: Column) -> float:
     """In [0, 1], over the rows where both are known, and 0 if either is constant there.
 
-    Between numbers it is the absolute Spearman correlation, between words Cramér's V, and between a word and a
+    Between numbers it is the absolute Spearman correlation, between categories Cramér's V, and between one and a
     number the correlation ratio of the number's ranks.
     """
     if other.categories:

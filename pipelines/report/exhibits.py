@@ -80,8 +80,6 @@ class Exhibits(BaseModel):
     scenes: list[Exhibit] = []
     jacobian: Jacobian | None = None
     galleries: list[Gallery] = []
-    left_out: dict[str, str] = {}
-    """Names among the data's attributes that are none, and what each holds."""
     true_graph: Graph | None = None
     in_true_names: Graph | None = None
     """The model's graph, with each attribute named after the true one that it matches."""

@@ -21,7 +21,6 @@ def write_results(out: str, model: Model, shards: Sequence[Shard], settings: Dat
     """Score the model on the validation scenes, and write its metrics, graph files and report into the run `out`."""
     (tally,) = tally_models([model], shards, settings, "validation")
     exhibits = Exhibits(true_graph=true_graph(shards), in_true_names=in_true_names(model.graph, tally))
-    exhibits.left_out = dict(model.schema.left_out)
     batches = read_batches(shards, model.schema, settings, truth=True, part="validation", batch_size=128)
     if (batch := next(batches, None)) is not None:
         exhibits.scenes, exhibits.jacobian = collect(model, batch, settings)

@@ -43,6 +43,7 @@ def clean(share: Scenes, schema: Schema, comm: Communicator) -> CleanSample:
         repeated_scenes=len(scenes) - len(once),
         repeated_objects=int(scenes.present.sum() - once.present.sum()),
         near_repeats=dependence.near_repeats,
+        left_out=[f"{name!r}, which holds {why}" for name, why in schema.left_out],
         outliers={attribute.name: int(count) for attribute, count in outliers if count},
     )
     kept = replace(fenced, group=block if block.max() > 0 else None)[block >= 0]

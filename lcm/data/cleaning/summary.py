@@ -16,6 +16,8 @@ class SampleSummary(BaseModel):
     repeated_objects: int = 0
     """Of repeated scenes, and those that their own scene holds already."""
     near_repeats: int = 0
+    left_out: list[str] = []
+    """What the reader took for no attribute, and why."""
     outliers: dict[str, int] = {}
     """Cells that were taken as missing, by attribute."""
     gaps: dict[str, list[str]] = {}
@@ -26,6 +28,8 @@ class SampleSummary(BaseModel):
     def sentences(self) -> list[str]:
         """Names are quoted, with their control characters escaped."""
         lines = [f"The {self.scenes:,} scenes examined are worth about {self.independent_scenes:,} independent ones."]
+        if self.left_out:
+            lines.append(f"Left out on reading: {'; '.join(self.left_out)}.")
         if self.repeated_objects:
             scenes = f", in {self.repeated_scenes:,} repeated scenes" if self.repeated_scenes else ""
             lines.append(f"Set aside as repeats: {self.repeated_objects:,} objects{scenes}.")

@@ -67,6 +67,12 @@ def test_nothing_is_set_aside_of_a_clean_table_whatever_its_scales(chain):
     assert len(graph.sample.sentences()) == 1
 
 
+def test_a_column_of_serial_numbers_is_named_as_left_out(chain):
+    graph = fit(chain.assign(serial=1000 + chain.index)).graph
+    assert skeleton(graph) == CHAIN
+    assert "'serial'" in graph.sample.sentences()[1]
+
+
 def test_far_values_that_a_rare_cause_explains_are_kept(chance):
     rare = chance.random(1500) < 0.03
     graph = fit(pd.DataFrame({"rare": rare * 1.0, "size": chance.normal(size=1500) + 30 * rare})).graph
