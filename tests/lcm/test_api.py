@@ -82,7 +82,8 @@ def test_the_commands_learn_the_same_and_take_a_saved_model(model, frame, lcm, t
     frame.to_parquet("frame.parquet")
     succeed("import table frame.parquet --scene tray --label kind --drop on --out shards")
     succeed("train --data shards --out run --structure.relax_steps 20 --structure.joint_steps 10")
-    assert load("run").graph == model.graph
+    told_by_import = {"sample": {"left_out"}}
+    assert load("run").graph.model_dump(exclude=told_by_import) == model.graph.model_dump(exclude=told_by_import)
 
     model.save("saved")
     frame.rename(columns={"x": "X"}).to_parquet("upper.parquet")

@@ -18,7 +18,7 @@ def contents(url):
 def test_scenes_do_not_depend_on_the_sharding_or_the_storage(handmade, tmp_path, s3, monkeypatch):
     generate("tabletop", 20, str(tmp_path / "one"), annotate=0.1)
     monkeypatch.setattr(module, "SHARD_SCENES", 7)
-    assert generate("tabletop", 20, str(tmp_path / "three"), annotate=0.1)[1:] == (20, 3)
+    assert generate("tabletop", 20, str(tmp_path / "three"), annotate=0.1)[1:3] == (20, 3)
     generate("tabletop", 20, f"{s3}/three", annotate=0.1)
     assert contents(f"{s3}/three") == contents(tmp_path / "three")
     one, three = handmade.unpack(tmp_path / "one"), handmade.unpack(tmp_path / "three")

@@ -165,7 +165,7 @@ def test_measurements_that_are_as_good_as_constant_refuse_no_input(lcm, handmade
 
     write(handmade, tmp_path / "data/a.tar", {number: noisy(number) for number in range(120)})
     assert lcm("train", "--data", tmp_path / "data", "--out", tmp_path / "run", *QUICK).status == 0
-    assert load(tmp_path / "run").encoder.constants.isfinite().any()
+    assert load(tmp_path / "run").encoder.marginals.isfinite().any()
     status, _, err = lcm("infer", tmp_path / "run", "--data", tmp_path / "data", "--out", tmp_path / "out")
     assert status == 0, err
     assert 0.3 < pq.read_table(tmp_path / "out")["typicality"].to_numpy().mean() < 0.7

@@ -7,7 +7,7 @@ from tune.ledger import TrialRecord
 from tune.space import DEFAULT_RANGES, Space
 from tune.study import importances, suggest
 
-PIXELS = Schema(supervision="anchored", labels=("cube", "torus"))
+PIXELS = Schema(supervision="anchored", labels=("cube", "torus"), image_size=(64, 64))
 
 
 def space_of(changes, schema=PIXELS):
@@ -28,7 +28,7 @@ def sweep_of(space, loss, count):
     [
         ({}, PIXELS, set()),
         ({}, Schema(supervision="attributes", labels=("a", "b")), {"objective.beta"}),
-        ({}, Schema(supervision="labels", labels=("a",)), {"objective.gamma"}),
+        ({}, PIXELS.model_copy(update={"labels": ("a",)}), {"objective.gamma"}),
         ({"structure.paradigm": "IF"}, PIXELS, set(DEFAULT_RANGES) - {"objective.beta"}),
     ],
 )
