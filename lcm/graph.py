@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import pandas
 
 Scope = Literal["object", "scene", "relation"]
+Level = Literal["scene", "object"]
 PinnedBy = Literal["attributes", "annotations", "measurement", "architecture"]
 
 
@@ -48,6 +49,13 @@ class Edge(BaseModel):
         return fields | evidence
 
 
+class Confounded(BaseModel):
+    """Attributes that depend on something unrecorded, which a whole scene or one object shares. It is no edge."""
+
+    attributes: list[str]
+    level: Level
+
+
 class Strengths(BaseModel):
     """Unthresholded root-mean-square slopes in standardised units; rows are effects and columns causes."""
 
@@ -77,6 +85,7 @@ class Graph(BaseModel):
     scene_attributes: list[str] = []
     predicates: list[str] = []
     edges: list[Edge] = []
+    confounded: list[Confounded] = []
     strengths: Strengths | None = None
     pinned_by: PinnedBy | None = None
     """What gives the attributes their meaning."""

@@ -9,6 +9,7 @@ from lcm.worlds.solids import Solids
 from lcm.worlds.sprites import Sprites
 from lcm.worlds.strip import Strip
 from lcm.worlds.tabletop import Tabletop
+from lcm.worlds.wild import wild_world
 from lcm.worlds.world import World
 
 
@@ -51,6 +52,8 @@ WORLDS: dict[str, Callable[[int], World]] = {
     "messy": lambda seed: random_world(seed, messy=True),
     "null": lambda seed: random_world(seed, predicates=0, density=0.0),
     "wide": lambda seed: random_world(seed, attributes=32, objects=(16, 16), predicates=2),
+    "wild": wild_world,
+    "confounded": lambda seed: wild_world(seed, objects=(2, 6), predicates=seed % 2, hidden=["scene"], tame=True),
     "two-parents": two_parents,
     "rare-class": rare_class,
 }

@@ -7,9 +7,9 @@ import numpy as np
 
 from lcm.worlds.mechanical import CURVES, NOISES, Law, MechanicalWorld, Node, Predicate, Term
 
-_PILOT = 4000
+PILOT = 4000  # Values from which a node's centre and scale are taken.
 _WORDS = ("amber", "blue", "coral", "denim", "ebony", "fawn")
-_LIGHT_TAILED = tuple(noise for noise in NOISES if noise != "heavy")
+LIGHT_TAILED = tuple(noise for noise in NOISES if noise != "heavy")
 
 
 def random_world(
@@ -30,37 +30,37 @@ def random_world(
     mean_causes = generator.uniform(0.8, 1.6) if density is None else density
     labels = [f"class{index}" for index in range(generator.integers(1, 5))]
     scene = {
-        f"g{index}": _units(generator, Node(Law(noise=_one_of(generator, _LIGHT_TAILED))))
+        f"g{index}": in_any_units(generator, Node(Law(noise=one_of(generator, LIGHT_TAILED))))
         for index in range(generator.integers(3))
     }
-    pilot = {name: NOISES[node.law.noise](generator, _PILOT) for name, node in scene.items()}
+    pilot = {name: NOISES[node.law.noise](generator, PILOT) for name, node in scene.items()}
     nodes: dict[str, Node] = {}
     for name in names:
         causes = [cause for cause in nodes if generator.random() < 2 * mean_causes / (len(names) - 1)]
         causes += [cause for cause in scene if generator.random() < 0.2 * mean_causes]
-        law = _law(generator, causes, generator.uniform(0.3, 0.9) if causes else 1.0)
+        law = additive_law(generator, causes, generator.uniform(0.3, 0.9) if causes else 1.0)
         if messy and generator.random() < 0.2:
             law = replace(law, noise="heavy")
         offsets = {label: generator.normal(0, 0.6) for label in labels} if generator.random() < 0.3 else {}
-        result = sum(term(pilot) for term in law.terms) + law.spread * NOISES[law.noise](generator, _PILOT)
-        node = _units(generator, Node(law, float(result.mean()), float(result.std()), offsets))
+        result = law.draw(generator, pilot, PILOT)
+        node = in_any_units(generator, Node(law, float(result.mean()), float(result.std()), offsets))
         nodes[name] = _roughen(generator, node) if messy else node
-        pilot[name] = nodes[name].settle(result)
+        pilot[name] = nodes[name].settle(generator, result)
     count = drawn[2] if predicates is None else predicates
     shares = generator.uniform(0.45, 0.75) * generator.dirichlet(np.full(count, 8.0)) if count else np.zeros(0)
-    relations = {f"p{index}": Predicate(_relation(generator, names), share) for index, share in enumerate(shares)}
+    relations = {f"p{index}": Predicate(relation_laws(generator, names), share) for index, share in enumerate(shares)}
     if messy:
         nodes["constant"] = Node(Law(spread=0.0), origin=7.0)
     chances = dict(zip(labels, generator.dirichlet(np.full(len(labels), 5.0)).tolist(), strict=True))
     return MechanicalWorld(nodes, scene, relations, chances, objects or (1, drawn[1]))
 
 
-def _law(generator: np.random.Generator, causes: Sequence[str], spread: float) -> Law:
+def additive_law(generator: np.random.Generator, causes: Sequence[str], spread: float) -> Law:
     """A linear term gets noise that is not normal, so that its direction is identifiable."""
     terms = [
         Term(
             cause,
-            "linear" if generator.random() < 0.25 else _one_of(generator, tuple(CURVES)[1:]),
+            "linear" if generator.random() < 0.25 else one_of(generator, tuple(CURVES)[1:]),
             generator.choice([-1, 1]) * generator.uniform(0.4, 1.2),
             generator.uniform(-0.5, 0.5),
         )
@@ -69,22 +69,22 @@ def _law(generator: np.random.Generator, causes: Sequence[str], spread: float) -
     if len(causes) > 1 and generator.random() < 0.25:
         terms.append(Term(causes[0], "saturating", generator.uniform(0.3, 0.7), times=causes[1]))
     linear = any(term.curve == "linear" for term in terms)
-    return Law(tuple(terms), _one_of(generator, _LIGHT_TAILED[linear:]), spread)
+    return Law(tuple(terms), one_of(generator, LIGHT_TAILED[linear:]), spread)
 
 
-def _relation(generator: np.random.Generator, names: Sequence[str]) -> dict[str, Law]:
+def relation_laws(generator: np.random.Generator, names: Sequence[str]) -> dict[str, Law]:
     """1 to 3 effects, each of the same attribute of the parent or of another, and at times of a second."""
     laws = {}
     for effect in generator.choice(names, generator.integers(1, 4), replace=False).tolist():
-        causes = [effect if generator.random() < 0.4 else _one_of(generator, names)]
-        causes += [_one_of(generator, names)] if generator.random() < 0.25 else []
-        law = _law(generator, sorted(set(causes)), generator.uniform(0.08, 0.3))
+        causes = [effect if generator.random() < 0.4 else one_of(generator, names)]
+        causes += [one_of(generator, names)] if generator.random() < 0.25 else []
+        law = additive_law(generator, sorted(set(causes)), generator.uniform(0.08, 0.3))
         terms = tuple(replace(term, times=None, weight=term.weight / 1.2) for term in law.terms[: len(set(causes))])
         laws[effect] = replace(law, terms=terms, replaces=generator.random() < 0.3)
     return laws
 
 
-def _units(generator: np.random.Generator, node: Node) -> Node:
+def in_any_units(generator: np.random.Generator, node: Node) -> Node:
     unit = 10 ** generator.uniform(-3, 3)
     return replace(node, unit=unit, origin=unit * generator.normal(0, 10))
 
@@ -98,5 +98,5 @@ def _roughen(generator: np.random.Generator, node: Node) -> Node:
     return replace(node, missing=generator.uniform(0.02, 0.2)) if generator.random() < 0.3 else node
 
 
-def _one_of(generator: np.random.Generator, names: Sequence[str]) -> str:
+def one_of(generator: np.random.Generator, names: Sequence[str]) -> str:
     return names[int(generator.integers(len(names)))]

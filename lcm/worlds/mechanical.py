@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lcm.graph import Edge, Graph
+from lcm.graph import Confounded, Edge, Graph
 from lcm.worlds.world import Drawn
 
 Numbers = NDArray[np.float64]
@@ -22,6 +22,12 @@ CURVES: dict[str, Callable[[Numbers], Numbers]] = {
     "bump": lambda x: 2.8 * np.exp(-x * x) - 1.6,
 }
 
+LINKS: dict[str, Callable[[np.random.Generator, Any], Any]] = {
+    "floor": lambda _, x: np.maximum(x, 0),
+    "count": lambda generator, x: generator.poisson(np.exp(np.minimum(1 + 0.7 * x, 6))),
+    "growth": lambda _, x: np.exp(0.6 * x),
+}
+
 NOISES: dict[str, Callable[[np.random.Generator, int | None], Any]] = {  # all of variance 1 but the last
     "normal": lambda generator, size: generator.normal(size=size),
     "uniform": lambda generator, size: generator.uniform(-(3**0.5), 3**0.5, size),
@@ -34,21 +40,25 @@ NOISES: dict[str, Callable[[np.random.Generator, int | None], Any]] = {  # all o
 
 @dataclass(frozen=True)
 class Term:
-    """weight · curve(cause − shift), times a second cause if there is one."""
+    """weight · curve(cause − shift), `times` a second cause and a `third`, and `over` a positive function of one."""
 
     cause: str
     curve: str = "linear"
     weight: float = 1.0
     shift: float = 0.0
     times: str | None = None
+    third: str | None = None
+    over: str | None = None
 
     def __call__(self, values: Values) -> Any:
         value = self.weight * CURVES[self.curve](values[self.cause] - self.shift)
-        return value * values[self.times] if self.times else value
+        for factor in filter(None, (self.times, self.third)):
+            value = value * values[factor]
+        return value / (0.3 + np.logaddexp(0, 1.5 * values[self.over])) if self.over else value
 
     @property
     def causes(self) -> tuple[str, ...]:
-        return (self.cause, self.times) if self.times else (self.cause,)
+        return tuple(filter(None, (self.cause, self.times, self.third, self.over)))
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,14 @@ class Law:
     noise: str = "normal"
     spread: float = 1.0
     replaces: bool = False
+    log_scale: tuple[Term, ...] = ()  # the noise is multiplied by the exponential of their sum
+
+    def draw_noise(self, generator: np.random.Generator, values: Values, size: int | None = None) -> Any:
+        scale = self.spread * np.exp(sum(term(values) for term in self.log_scale))
+        return scale * NOISES[self.noise](generator, size)
+
+    def draw(self, generator: np.random.Generator, values: Values, size: int | None = None) -> Any:
+        return sum(term(values) for term in self.terms) + self.draw_noise(generator, values, size)
 
 
 @dataclass(frozen=True)
@@ -74,9 +92,11 @@ class Node:
     unit: float = 1.0
     origin: float = 0.0
     missing: float = 0.0
+    link: str | None = None  # of `LINKS`: it is applied to the law's result, and what it gives is recorded
+    hidden: bool = False  # it is not recorded
 
-    def settle(self, result: Any) -> Any:
-        value = (result - self.centre) / self.scale
+    def settle(self, generator: np.random.Generator, result: Any) -> Any:
+        value = ((LINKS[self.link](generator, result) if self.link else result) - self.centre) / self.scale
         if self.categories:
             gap = 3 / (len(self.categories) - 1)
             return np.round((np.clip(value, -1.5, 1.5) + 1.5) / gap) * gap - 1.5
@@ -85,6 +105,8 @@ class Node:
     def record(self, value: float) -> float | int | str:
         if self.categories:
             return self.categories[round((value + 1.5) / 3 * (len(self.categories) - 1))]
+        if self.link:
+            return round(float(self.centre + self.scale * value), 9)
         return round(value / self.step) if self.step else float(self.origin + self.unit * value)
 
 
@@ -108,10 +130,20 @@ class MechanicalWorld:
 
     @property
     def graph(self) -> Graph:
+        everything = {**self.scene, **self.nodes}
         edges = [
             Edge(cause=cause, effect=name, scope="scene" if cause in self.scene else "object")
-            for name, node in self.nodes.items()
+            for name, node in everything.items()
             for cause in _causes(node.law)
+            if not everything[cause].hidden
+        ]
+        confounded = [
+            Confounded(
+                attributes=sorted(name for name, node in self.nodes.items() if cause in _causes(node.law)),
+                level="scene" if cause in self.scene else "object",
+            )
+            for cause, each in everything.items()
+            if each.hidden
         ]
         edges += [
             Edge(cause=cause, effect=effect, scope="relation", predicate=name)
@@ -120,10 +152,11 @@ class MechanicalWorld:
             for cause in _causes(law)
         ]
         return Graph(
-            attributes=sorted(self.nodes),
-            scene_attributes=sorted(self.scene),
+            attributes=_recorded(self.nodes),
+            scene_attributes=_recorded(self.scene),
             predicates=[*self.predicates],
             edges=edges,
+            confounded=confounded,
         )
 
     def mean(self, name: str, own: Values, relation: Law | None = None, parent: Values | None = None) -> Any:
@@ -132,7 +165,9 @@ class MechanicalWorld:
         return usual + (sum(term(parent) for term in relation.terms) if relation and parent else 0.0)
 
     def draw(self, generator: np.random.Generator, split: str) -> Drawn:
-        scene = {name: node.settle(NOISES[node.law.noise](generator, None)) for name, node in self.scene.items()}
+        scene: dict[str, float] = {}
+        for name, node in self.scene.items():
+            scene[name] = node.settle(generator, node.law.draw(generator, scene))
         count = int(generator.integers(self.objects[0], self.objects[1] + 1))
         labels = [_pick(generator, list(self.labels.items())) for _ in range(count)]
         objects: list[dict[str, float]] = []
@@ -148,8 +183,8 @@ class MechanicalWorld:
             own = dict(scene)
             for name, node in self.nodes.items():
                 law = acting[name][0] if name in acting else node.law
-                noise = law.spread * NOISES[law.noise](generator, None) + node.offsets.get(label or "", 0.0)
-                own[name] = node.settle(self.mean(name, own, *acting.get(name, ())) + noise)
+                noise = law.draw_noise(generator, own) + node.offsets.get(label or "", 0.0)
+                own[name] = node.settle(generator, self.mean(name, own, *acting.get(name, ())) + noise)
             objects.append(own)
         order = generator.permutation(count).tolist()
         truth = {
@@ -163,7 +198,11 @@ class MechanicalWorld:
 
 
 def _causes(law: Law) -> list[str]:
-    return sorted({cause for term in law.terms for cause in term.causes})
+    return sorted({cause for term in (*law.terms, *law.log_scale) for cause in term.causes})
+
+
+def _recorded(nodes: Mapping[str, Node]) -> list[str]:
+    return sorted(name for name, node in nodes.items() if not node.hidden)
 
 
 def _pick(generator: np.random.Generator, chances: Sequence[tuple[str, float]]) -> str | None:
@@ -173,5 +212,5 @@ def _pick(generator: np.random.Generator, chances: Sequence[tuple[str, float]]) 
 
 
 def _record(generator: np.random.Generator, nodes: Mapping[str, Node], values: Values) -> dict[str, Any]:
-    kept = (name for name in sorted(nodes) if not nodes[name].missing or generator.random() >= nodes[name].missing)
+    kept = (name for name in _recorded(nodes) if not nodes[name].missing or generator.random() >= nodes[name].missing)
     return {name: nodes[name].record(values[name]) for name in kept}
