@@ -25,7 +25,10 @@ def checkpoint(old: Record) -> Record:
         unsettled = {"test" if phase == "judge" else phase for phase in estimate["unsettled"]}
         structure = _structure(estimate["structure"])
         estimate = estimate | {"structure": structure, "settled": set(PLAN) - unsettled, "tests": estimate["verdicts"]}
-    return {"format": 2, "model": model(old["model"]), "state": old["state"] | {"estimate": estimate}}
+    state = old["state"] | {"estimate": estimate}
+    if state["stage"] == 1:  # `relax` trained splines, which its networks cannot take over, so it starts again.
+        state |= {"stage_step": 0, "optimiser": {}}
+    return {"format": 2, "model": model(old["model"]), "state": state}
 
 
 def _structure(old: Record) -> Record:

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from lcm.discovery.score import Members, Rows
+from lcm.scm.network import Units
 from lcm.scm.spline import by_fold
 from lcm.scm.table import Column
 
@@ -12,9 +13,13 @@ from lcm.scm.table import Column
 class Design:
     """The matrix X [columns, rows], kept as the columns of each subject and those of each parent."""
 
-    def __init__(self, rows: Rows, columns: tuple[Column, ...]) -> None:
+    def __init__(self, rows: Rows, columns: tuple[Column, ...], units: Units | None = None) -> None:
+        """The `units` come before the columns."""
         split = sum(not column.of_parent for column in columns)
         self.subjects, self.own = rows.subjects, rows.table.design(columns[:split], rows.subjects.objects)
+        if units is not None:
+            self.own = torch.cat([units(rows.table, rows.subjects.objects), self.own])
+        self.constant = len(self.own) - split  # the place of the first column
         self.sides = [(self.subjects, self.own)]
         if split < len(columns):
             self.sides.append((rows.parents, rows.table.design(columns[split:], rows.parents.objects)))

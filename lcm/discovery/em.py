@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lcm.discovery import thresholds
 from lcm.discovery.fitting import fit_equation
+from lcm.discovery.forms import Form
 from lcm.discovery.score import CrossValidatedScore, Gain, Rows
 from lcm.scm.constants import SIZES
 from lcm.scm.equation import Equation
@@ -44,7 +45,7 @@ def run_em(
     normal: bool = False,
     new: bool = False,
 ) -> EMState:
-    """EM from the posterior `probability` [R, P], with the columns held fixed.
+    """EM from the posterior `probability` [R, P], with the forms held fixed.
 
     It refits the relations in `only`, or all, and the base equations of their effects and of the `released` ones.
     `normal` and `new` keep the relations' noise simple; see `fit_equation`.
@@ -111,8 +112,8 @@ def is_acyclic(score: CrossValidatedScore, structure: Structure) -> bool:
 def _refitted(
     score: CrossValidatedScore, rows: Rows, old: Equation, normal: bool = False, scale_like: Equation | None = None
 ) -> Equation:
-    columns = old.mechanism.columns
-    return fit_equation(score, rows, old.target, columns, start=old, normal=normal, scale_like=scale_like).equation
+    form = Form.of(old.mechanism)
+    return fit_equation(score, rows, old.target, form, start=old, normal=normal, scale_like=scale_like).equation
 
 
 def _penalty(score: CrossValidatedScore, state: EMState) -> float:

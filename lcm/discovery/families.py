@@ -1,12 +1,15 @@
 """An attribute's family: its base equation, and those that relations put in its place, given a posterior."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from lcm.discovery.em import EMState, acting_on, unrelated
+from lcm.discovery.em import EMState, acting_on, effects, unrelated
+from lcm.discovery.forms import Form
 from lcm.discovery.learner import Order
 from lcm.discovery.parents import Causes, ParentSet, ParentSetSelector
 from lcm.discovery.score import CrossValidatedScore, Rows
@@ -45,15 +48,21 @@ def replacement(
 class FamilyScores:
     """The best family of any attribute under any order, with the posterior of `state` held fixed."""
 
-    def __init__(self, score: CrossValidatedScore, state: EMState, order: Order, final: bool = False) -> None:
+    def __init__(self, score: CrossValidatedScore, state: EMState, order: Order, flexible: Mapping[int, Causes] | None = None) -> None:
+        """For `flexible`, see `ParentSetSelector`. On a relation's rows it holds for what the relation acts on now."""
         self.score, self.state = score, state
         self.related = [
-            ParentSetSelector(score, Rows.related(score.table, each), state.structure.base, final=final)
-            for each in state.posterior
+            ParentSetSelector(
+                score,
+                Rows.related(score.table, posterior),
+                state.structure.base,
+                flexible={target: its for target, its in (flexible or {}).items() if target in effects(relation)},
+            )
+            for relation, posterior in zip(state.structure.relations, state.posterior, strict=True)
         ]
         groups = {target: acting_on(state.structure, target) for target in order}
         selectors = {
-            each: ParentSetSelector(score, unrelated(score, state.posterior, each), final=final)
+            each: ParentSetSelector(score, unrelated(score, state.posterior, each), flexible=flexible)
             for each in sorted({*groups.values()})
         }
         self.base = {target: selectors[group] for target, group in groups.items()}
@@ -61,6 +70,13 @@ class FamilyScores:
         self.barred: dict[int, Causes] = {}
         self._known: dict[tuple[ParentSet, ...], Family] = {}
         self._log_probs: dict[tuple[Family, frozenset[int]], Tensor] = {}
+
+    def final(self) -> Self:
+        """The same, but that every cause is tested. It shares the fits that were made so far."""
+        final, selectors = copy(self), {each: each.as_final() for each in (*self.base.values(), *self.related)}
+        final.base = {target: selectors[each] for target, each in self.base.items()}
+        final.related, final.barred = [selectors[each] for each in self.related], {}
+        return final
 
     def under(self, order: Order, target: int) -> Family:
         allowed = allowed_in(self.score, order, target, set(order) - self.near[target])
@@ -79,9 +95,8 @@ class FamilyScores:
             target = family.base.fit.equation.target
 
             def of(parents: ParentSet, selector: ParentSetSelector) -> Tensor:
-                return selector.fit(
-                    target, parents.leaking or parents.fit.equation.mechanism.columns, selective
-                ).log_prob
+                form = parents.leaking or Form.of(parents.fit.equation.mechanism)
+                return selector.fit(target, form, selective).log_prob
 
             log_prob = base = of(family.base, self.base[target])
             for index, parents in family.related.items():

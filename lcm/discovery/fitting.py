@@ -8,54 +8,58 @@ from torch import Tensor
 
 from lcm.discovery import thresholds
 from lcm.discovery.design import Design
+from lcm.discovery.forms import Form
+from lcm.discovery.regression import regress
 from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.scm import noise
-from lcm.scm.equation import Equation
+from lcm.scm.equation import Equation, observed
 from lcm.scm.spline import SplineMechanism
-from lcm.scm.table import Column
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     equation: Equation
     log_prob: Tensor  # [rows], held out; NaN where a value is missing
+    value: Tensor  # [outputs, rows]: of the mechanism, held out
 
 
 def fit_equation(
     score: CrossValidatedScore,
     rows: Rows,
     target: int,
-    columns: tuple[Column, ...],
+    form: Form,
     *,
     start: Equation | None = None,
     normal: bool = False,
     scale_like: Equation | None = None,
 ) -> Fit:
-    """The spline equation with these columns, by weighted maximum likelihood. `start` is an earlier fit of them.
+    """The equation of this form, by weighted maximum likelihood. `start` is an earlier fit of it.
 
     With `normal`, the noise keeps to one narrow mode. Its scale has a slope only if that of `scale_like` has: a slope
     lets a new relation settle halfway to its reverse.
     """
-    seen = None if score.table.complete else rows.seen(target, columns)
+    table, variable = score.table, score.expansion.variables[target]
+    seen = None if table.complete else observed(table, target, form.causes(score.expansion), rows.subject, rows.parent)
     weight = rows.weight if seen is None else rows.weight * seen
-    design, values = Design(rows, columns), rows.pick(score.table.targets[target])
-    variable = score.expansion.variables[target]
-    flat = values.new_zeros(score.table.folds, noise.BINS + 1)
+    values, flat = rows.pick(table.targets[target]), weight.new_zeros(table.folds, noise.BINS + 1)
     if variable.discrete:
+        design = Design(rows, form.columns)
         weights = _softmax_regression(score, rows, design, values, weight, len(variable.knots), start)
         mechanism = design.times(weights)
-        equation = Equation(target, SplineMechanism(columns, weights), values.new_zeros(3), flat)
+        equation = Equation(target, SplineMechanism(form.columns, weights), values.new_zeros(3), flat)
     else:
-        weights, mechanism, spread = _regression(score, design, values, weight, variable.resolution)
+        found = regress(score, rows, target, form, weight)
+        mechanism, spread = found.value, found.spread
         spread[1] *= scale_like is None or bool(scale_like.spread[1])
-        equation = Equation(target, SplineMechanism(columns, weights), spread, flat)
-        standard = (values - mechanism[0]) / equation.scale(mechanism)
+        equation = Equation(target, found.mechanism, spread, flat, limits=variable.limits)
+        standard = (found.completed - mechanism[0]) / equation.scale(mechanism)
         equation = replace(equation, log_heights=_histogram(score, rows, standard, weight, normal).log())
     if not variable.discrete and variable.step and variable.step > thresholds.COARSE * float(spread[0].exp()):
         equation, log_prob = _censored(score, rows, equation, mechanism, weight)
     else:
+        values = rows.pick(table.filled[target]) if equation.limits else values
         log_prob = equation.log_prob_given(mechanism, values, rows.fold)
-    return Fit(equation, log_prob if seen is None else torch.where(seen, log_prob, torch.nan))
+    return Fit(equation, log_prob if seen is None else torch.where(seen, log_prob, torch.nan), mechanism)
 
 
 def _censored(
@@ -73,38 +77,6 @@ def _censored(
     log_probs = torch.stack([each.log_prob_given(mechanism, values, rows.fold) for each in equations])
     best = int(score.comm.broadcast(score.comm.sum((log_probs @ weight).double()).argmax()))
     return equations[best], log_probs[best]
-
-
-def _regression(
-    score: CrossValidatedScore, design: Design, values: Tensor, weight: Tensor, resolution: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Iteratively reweighted least squares, while outliers hold much of the variance: weights, mechanism and spread."""
-    trusted = weight
-    for _ in range(thresholds.REWEIGHTINGS):
-        grams = torch.cat([design.grams(trusted), design.moments((values * trusted)[None])], dim=2)
-        grams = score.comm.sum(grams.double())
-        others = grams.sum(0) - grams
-        ridge = (thresholds.RIDGE + 1e-6 * others[0, 0, 0]) * torch.eye(len(design)).to(others)
-        weights = torch.linalg.solve(others[..., :-1] + ridge, others[..., -1:]).to(values.dtype)
-        mechanism = design.times(weights)
-        miss = (values - mechanism[0]).abs()
-        sample = torch.stack([torch.ones_like(miss), miss, mechanism[0]])
-        moments = score.comm.sum(((sample * weight) @ sample.T).double()).tolist()
-        count = max(moments[0][0], 1e-6)
-        typical = max(moments[0][1] / count, resolution * thresholds.FINEST_RESIDUAL)
-        if moments[1][1] / count < thresholds.HEAVY_TAILED * typical**2:
-            break
-        trusted = weight / (1 + (miss / (thresholds.CAUCHY_SCALE * typical)).square())
-    pivot = moments[0][2] / count
-    covariance = moments[1][2] / count - typical * pivot
-    variance = moments[2][2] / count - pivot**2
-    chance = thresholds.SCALE_SLOPE_CHI2 * variance * abs(moments[1][1] / count - typical**2)
-    clear = variance > thresholds.FLAT_MECHANISM and count * covariance**2 > chance
-    scale_slope = covariance / variance / typical if clear else 0.0
-    spread = values.new_tensor(
-        [1.2533 * typical, scale_slope, pivot]
-    )  # √(π/2): a normal's deviation from its mean miss
-    return weights, mechanism, torch.cat([spread[:1].log(), spread[1:]])
 
 
 def _histogram(score: CrossValidatedScore, rows: Rows, standard: Tensor, weight: Tensor, normal: bool) -> Tensor:
@@ -143,7 +115,7 @@ def _softmax_regression(
 ) -> Tensor:
     """Damped Newton steps, level by level, on all rows; then one more step for each fold, which takes its rows out."""
     hits = (values == torch.arange(levels, device=values.device)[:, None]).to(values.dtype)
-    weights = values.new_zeros(levels, len(design)) if start is None else start.mechanism.weights.mean(0).T
+    weights = values.new_zeros(levels, len(design)) if start is None else start.mechanism.parameters()[0].mean(0).T
     ridge, damping = thresholds.LOGIT_RIDGE, thresholds.BINARY_DAMPING if levels == 2 else thresholds.DAMPING
     least = 1e-6 + thresholds.FAR_OUT_CURVATURE * (1 - rows.both(score.ordinary))
     for _ in range(thresholds.WARM_NEWTON_STEPS if start else thresholds.NEWTON_STEPS):

@@ -32,6 +32,7 @@ class Estimate:
     phase: int = 0  # the next of the search's plan
     settled: frozenset[str] = frozenset()  # the phases that have run on the present graph
     tests: tuple[EdgeTest, ...] = ()
+    proposed: tuple[tuple[int, int], ...] = ()  # the gradient learner's edges, as (cause, effect)
 
 
 @dataclass(frozen=True)

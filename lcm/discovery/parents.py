@@ -5,15 +5,19 @@ CAM (Bühlmann, Peters and Ernest, 2014).
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations, product
+from typing import Self
 
 from torch import Tensor
 
 from lcm.discovery import thresholds
+from lcm.discovery.extensions import Extension
 from lcm.discovery.fitting import Fit, fit_equation
+from lcm.discovery.forms import Form, columns_of
 from lcm.discovery.leakage import rounding_leak, rounding_misfit, selection_leak
 from lcm.discovery.score import CrossValidatedScore, Gain, Rows
 from lcm.discovery.screening import Screen, Selection
@@ -32,7 +36,7 @@ class ParentSet:
     causes: Causes
     gains: dict[Cause, Gain]  # what the equation loses without each cause that was tested
     selective: frozenset[int]  # its variables whose gaps are not pure chance
-    leaking: tuple[Column, ...] = ()  # its columns before a cause that gains only by leakage was dropped, if one was
+    leaking: Form | None = None  # its form before a cause that gains only by leakage was dropped, if one was
     misfit: float = 0.0  # the nats that rounding and selection may cost it
 
 
@@ -40,7 +44,7 @@ class ParentSetSelector:
     """Caches its answers: a search over orders asks nearly the same questions many times.
 
     On a relation's rows, an attribute's `base` equation says which causes interact, and which need no more proof.
-    With `normal`, noise is held to one mode. With `final`, every cause is tested, however clear it is.
+    With `normal`, noise is held to one mode. The attributes in `flexible` may have an `Extension`, and the causes that it gives them are always worth a closer look.
     """
 
     def __init__(
@@ -49,16 +53,24 @@ class ParentSetSelector:
         rows: Rows,
         base: Sequence[Equation] = (),
         normal: bool = False,
-        final: bool = False,
+        flexible: Mapping[int, Causes] | None = None,
     ) -> None:
-        self.score, self.rows, self.normal, self.final = score, rows, normal, final
+        self.score, self.rows, self.normal, self.final = score, rows, normal, False
+        self.flexible = flexible or {}
         self.base = {equation.target: equation for equation in base}
         self.count = score.total(rows.weight)
         self.penalty = score.penalty(self.count)
         self._shortlists: dict[tuple[int, Causes], tuple[Causes, Causes]] = {}
         self._selected: dict[tuple[int, Causes, Causes], ParentSet] = {}
-        self._fits: dict[tuple[int, tuple[Column, ...], frozenset[int]], Fit] = {}
+        self._fits: dict[tuple[int, Form, frozenset[int]], Fit] = {}
+        self._extensions: dict[tuple[int, Causes, Causes], Extension] = {}
         self._observed: dict[frozenset[int], Rows] = {frozenset(): rows}
+
+    def as_final(self) -> Self:
+        """One that tests every cause, however clear it is. It shares this one's fits."""
+        final = copy(self)
+        final.final, final._selected = True, {}
+        return final
 
     def select(self, target: int, allowed: Causes) -> ParentSet:
         key = (target, *self.shortlist(target, allowed))
@@ -66,9 +78,9 @@ class ParentSetSelector:
             self._selected[key] = self._eliminate(*key)
         return self._selected[key]
 
-    def fit(self, target: int, columns: Iterable[Column], selective: frozenset[int] = frozenset()) -> Fit:
-        """The equation with these columns and a constant, on the rows where the `selective` variables are observed."""
-        key = (target, arranged({Column(False, 0), *columns}), selective)
+    def fit(self, target: int, form: Form, selective: frozenset[int] = frozenset()) -> Fit:
+        """The equation of this form, with a constant, on the rows where the `selective` variables are observed."""
+        key = (target, form._replace(columns=arranged({Column(False, 0), *form.columns})), selective)
         if key not in self._fits:
             rows, base = self._where_observed(selective), self.base.get(target) if self.normal else None
             self._fits[key] = fit_equation(self.score, rows, *key[:2], normal=self.normal, scale_like=base)
@@ -82,7 +94,7 @@ class ParentSetSelector:
         """Whether anything speaks for replacing the base equation, with its `log_prob` [N], on these rows."""
         if any(cause.of_parent for cause in self.shortlist(target, allowed)[0]):
             return True
-        gain = self.gain(self.fit(target, self._base_columns(target)).log_prob - self.rows.pick(log_prob))
+        gain = self.gain(self.fit(target, Form(self._base_columns(target))).log_prob - self.rows.pick(log_prob))
         repeats = self.score.total(self.rows.subjects.sum(self.rows.weight).square()) / max(self.count, 1e-9)
         return gain.exceeds(self.score.penalty(self.count, max(repeats, 1.0)))
 
@@ -98,7 +110,8 @@ class ParentSetSelector:
             products = (column for column in self._base_columns(target) if column.second)
             known = allowed & causes_of(products, self.score.expansion)
             interacting = known.union([*causes][: thresholds.INTERACTING], [*of_variance][:most])
-            self._shortlists[target, allowed] = (interacting.union(causes), interacting)
+            proposed = allowed & self.flexible.get(target, frozenset())
+            self._shortlists[target, allowed] = (interacting.union(causes, proposed), interacting)
         return self._shortlists[target, allowed]
 
     @cached_property
@@ -113,18 +126,31 @@ class ParentSetSelector:
         An equation and those that it is compared with are fitted on the same rows.
         """
         if not shortlist:
-            return ParentSet(self.fit(target, [], gaps := self._selective(target, ())), frozenset(), {}, gaps)
+            return ParentSet(self.fit(target, Form(()), gaps := self._selective(target, ())), frozenset(), {}, gaps)
         plain = self._columns(Cause(False, target), 1) + [each for cause in shortlist for each in self._columns(cause)]
         gaps = self._selective(target, shortlist)
         predictors = [Column(False, feature) for feature in self.score.missingness.predictors(gaps)]
         screened = arranged({*plain, *predictors, *self._products(interacting)})
-        screen = Screen(self.score, self._where_observed(gaps), screened, target)
-        columns, causes = self._stepwise(screen, target, shortlist)
+        screen = Screen(self.score, screen_rows := self._where_observed(gaps), screened, target)
+        extension, (columns, first) = Extension(), self._stepwise(screen, target, shortlist)
+
+        def among(allowed: Causes) -> tuple[Form, dict[Cause, float]]:
+            """Also the nats that least squares loses without each cause. They say nothing of an extended form."""
+            chosen, losses = (columns, first) if allowed == shortlist else self._stepwise(screen, target, allowed)
+            form = extension.form(self.score, chosen, allowed)
+            return form, losses if form.plain else dict.fromkeys(sorted(form.causes(self.score.expansion)), 0.0)
+
+        if target in self.flexible and not self.score.expansion.variables[target].discrete:
+            if (key := (target, shortlist, interacting)) not in self._extensions:
+                fitter = partial(self.fit, target, selective=gaps)
+                self._extensions[key] = extension.offered(self.score, screen_rows, columns, shortlist, fitter)
+            extension = self._extensions[key]
+        form, causes = among(shortlist)
         effects = screen.design_effects(self._base_columns(target))[1]
         test_all = self.final or self.score.table.block is not None
-        leaking: tuple[Column, ...] = ()
+        leaking: Form | None = None
         while True:
-            fit, penalties, leaks = self.fit(target, columns, gaps := self._selective(target, causes)), {}, {}
+            fit, penalties, leaks = self.fit(target, form, gaps := self._selective(target, causes)), {}, {}
             for cause in causes:
                 edge = (screen, cause, Cause(False, target), sorted(causes.keys() - {cause}))
                 leaks[cause] = rounding_leak(*edge) + selection_leak(*edge, predictors)
@@ -132,7 +158,7 @@ class ParentSetSelector:
                 chance = self.score.penalty(self.count, effect)
                 penalties[cause] = chance + self._optimism(cause, target) + leaks[cause]
             doubtful = [c for c, loss in causes.items() if test_all or loss < thresholds.CLEAR_CAUSE * penalties[c]]
-            without = {cause: self._stepwise(screen, target, frozenset(causes) - {cause}) for cause in doubtful}
+            without = {cause: among(frozenset(causes) - {cause}) for cause in doubtful}
             gains = {
                 cause: self.gain(fit.log_prob - self.fit(target, fewer, gaps).log_prob, gaps)
                 for cause, (fewer, _) in without.items()
@@ -141,12 +167,12 @@ class ParentSetSelector:
             if not (weak := [cause for cause in optional if not gains[cause].exceeds(penalties[cause])]):
                 own, kept = Cause(False, target), sorted(causes)
                 misfit = rounding_misfit(screen, own, kept) + selection_leak(screen, own, own, kept, predictors)
-                gaps |= self._selective(target, causes_of(leaking, self.score.expansion))
+                gaps |= self._selective(target, leaking.causes(self.score.expansion) if leaking else ())
                 return ParentSet(fit, frozenset(causes), gains, gaps, leaking, misfit)
             weakest = min(weak, key=lambda cause: gains[cause].nats)
             if not leaking and leaks[weakest] and gains[weakest].exceeds(penalties[weakest] - leaks[weakest]):
-                leaking = fit.equation.mechanism.columns
-            columns, causes = without[weakest]
+                leaking = form
+            form, causes = without[weakest]
 
     def _optimism(self, cause: Cause, target: int) -> float:
         """Features that are means of L levels in this very sample gain χ²_L / 2 on it, for each encoded output."""
@@ -171,12 +197,11 @@ class ParentSetSelector:
         return screen.select(outputs, floor, allowed, required, most, self._base_columns(target))
 
     def _base_columns(self, target: int) -> tuple[Column, ...]:
-        return self.base[target].mechanism.columns if target in self.base else ()
+        return Form.of(self.base[target].mechanism).columns if target in self.base else ()
 
     def _columns(self, cause: Cause, smoothest: int | None = None) -> list[Column]:
         """All features of a categorical variable, and so many of a number."""
-        limit = None if self.score.expansion.variables[cause.variable].discrete else smoothest
-        return [Column(cause.of_parent, feature) for feature in self.score.expansion.span(cause.variable)[:limit]]
+        return columns_of([cause], self.score.expansion, smoothest)
 
     def _products(self, causes: Causes) -> list[Column]:
         """Products of the smoothest features of two causes, both the object's own or both its parent's."""

@@ -10,9 +10,11 @@ from lcm.discovery.families import FamilyScores
 from lcm.discovery.learner import Estimate, Order, Step
 from lcm.discovery.moves import Move, better, grow, revise
 from lcm.discovery.ordering import best_order, directions
+from lcm.discovery.parents import Causes
 from lcm.discovery.permutation import bar_proxies
 from lcm.discovery.score import CrossValidatedScore
 from lcm.scm.likelihood import Structure
+from lcm.scm.mechanism import Cause
 
 _ROUND = ("grow", "order", "revise", "order")
 PLAN = ("order", "inherit", "order", *_ROUND * thresholds.SEARCH_ROUNDS, "widen", "grow", "order", "test")
@@ -53,12 +55,15 @@ class GreedySearch:
                 state = _adopt(score, first, families.structure(order))
                 changed = _edges(score, state) != _edges(score, first)
             else:
-                order, (state, tests, turned) = _tested(score, first, order)
+                flexible = _flexible(self.part, order, start)
+                if flexible:  # Networks cost too much for the whole sample, and the part shows any edge of `min_gain`.
+                    score, first = self.part, EMState.of(self.part, start.structure)
+                order, (state, tests, turned) = _tested(score, first, order, flexible)
                 if turned:  # Only the whole sample may show that a weak relation is backwards.
-                    order, (state, tests, _) = _tested(score, turned, order)
+                    order, (state, tests, _) = _tested(score, turned, order, flexible)
                 changed = False
             settled = (frozenset() if changed else start.settled) | {phase}
-            self.estimate = Estimate(order, state.structure, start.phase + 1, settled, tests)
+            self.estimate = Estimate(order, state.structure, start.phase + 1, settled, tests, start.proposed)
             yield self._step(score, state)
 
     def _step(self, score: CrossValidatedScore, state: EMState) -> Step:
@@ -66,10 +71,25 @@ class GreedySearch:
         return Step(self.estimate.phase, len(PLAN), {"nll": nll, "relations": float(len(state.structure.relations))})
 
 
-def _tested(score: CrossValidatedScore, state: EMState, order: Order) -> tuple[Order, Tested]:
-    families = FamilyScores(score, state, order)
-    order = best_order(families, order)
-    final = FamilyScores(score, state, order, final=True)
+def _flexible(score: CrossValidatedScore, order: Order, estimate: Estimate) -> dict[int, Causes]:
+    """The gradient learner's neighbours of each attribute, if extensions show that some spline misfits; else nothing."""
+    joined = {*estimate.proposed, *(edge[::-1] for edge in estimate.proposed)}
+    flexible = {each: frozenset(Cause(False, cause) for cause, effect in joined if effect == each) for each in order}
+    state = EMState.of(score, estimate.structure)
+    plain, extended = (FamilyScores(score, state, order, each) for each in (None, flexible))
+    for target in order:
+        before, after = (each.under(order, target).base for each in (plain, extended))
+        selector = plain.base[target]
+        if selector.gain(after.fit.log_prob - before.fit.log_prob).exceeds(thresholds.MISFIT * score.objects):
+            return flexible
+    return {}
+
+
+def _tested(
+    score: CrossValidatedScore, state: EMState, order: Order, flexible: dict[int, Causes]
+) -> tuple[Order, Tested]:
+    families = FamilyScores(score, state, order, flexible)
+    order, final = best_order(families, order), families.final()
     bar_proxies(final, order)
     state = _adopt(score, state, final.structure(order))
     return order, run_edge_tests(score, order, state, final, directions(families, order))

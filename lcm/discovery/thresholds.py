@@ -15,9 +15,18 @@ WORTH_EXPLORING = 1.5  # A sample must be this many times as large for that to s
 STRENGTH_OBJECTS = 4_000  # To measure the strengths.
 
 # The gradient learner.
-DENSE_FEATURES = 4  # Of each cause. Bends of a higher degree do not change the order that it proposes.
-GRADIENT_RATE = 3e-2
-EARLIER_STRENGTH, REQUIRED_STRENGTH = 1e3, 1e6  # They outrank every slope when cycles are broken.
+HIDDEN_UNITS, NOISE_COMPONENTS = 24, 3  # Enough for a few causes that interact, and for skewed or flat noise.
+LOG_SCALES = (-4.0, 3.0)  # The bounds of the noise's log scale, which keep an exact function's likelihood finite.
+UNTIED = 0.9  # With a smaller share of distinct values, a density could gain without bound on the ties.
+UPDATES = 4  # Of the weights, in one step of the stage. Each is too quick to be worth a report or a checkpoint.
+OBJECTS_PER_SCENE = 2  # Objects are drawn one by one, so many for each scene of the batch size.
+NETWORK_RATE, EXISTENCE_RATE, DIRECTION_RATE = 2e-2, 6e-2, 8e-2  # The gates must be slower than the networks settle.
+FIXED_GATES = 0.15  # The share of the stage in which gates wait, while the networks learn every set of causes.
+SETTLED = 0.1  # A gate whose chance is this near to 0 or 1 seldom turns back.
+LARGEST_LOGIT = 5.0  # A gate that saturated further could not turn back.
+FIRST_LOGIT = 2.0  # Nearly every pair starts joined, one way or the other.
+LARGEST_FLIP = 8.0  # Nats that one object may say about one gate, so that an outlier cannot close it.
+EARLIER_STRENGTH, REQUIRED_STRENGTH = 1e3, 1e6  # They outrank every chance when cycles are broken.
 
 # Parent-set selection.
 SCREENED_FEATURES = 7  # Of each number, in the first screen of all causes at once.
@@ -31,11 +40,23 @@ COLUMN_PENALTY = 2.5  # Per column, besides 1 per output: about BIC on a thousan
 SCREEN_LENIENCY = 3  # The screen divides a cause's penalty by this, since it only proposes.
 NUMBER_COLUMNS = 20  # The columns of a number's mechanism that share one `min_gain`.
 
+# Networks and causes of spread.
+MISFIT = 0.02  # Per object. Where extensions gain no more than this for any attribute, splines alone are searched.
+SCALE_FEATURES, ADDITIVE_FEATURES = 5, 3  # Of a number, in a log scale, and beside a kernel while that is fitted.
+UNITS_PER_INPUT, MOST_UNITS, TUNED_UNITS = 24, 160, 64  # Length scales need fewer centres than the mechanism does.
+KERNEL_ROWS, FEWEST_KERNEL_ROWS = 1000, 100  # On which they are fitted: enough for a handful of parameters.
+KERNEL_STEPS, KERNEL_TOLERANCE = 12, 2e-3  # Of L-BFGS, and the gradient per row at which it stops sooner.
+KERNEL_JITTER = 1e-5  # Smaller eigenvalues of a kernel are lost to float32.
+RELEVANCES, LEAST_RELEVANCE = (0.02, 4.0), 0.05  # A length scale of 20 standard deviations bends nothing.
+NOISE_SHARES = (1e-4, 0.2, 1e3)  # The least, the first and the greatest variance of the noise, over the kernel's.
+
 # Fitting.
 RIDGE, LOGIT_RIDGE = 0.05, 0.1  # On orthonormal features: a small fraction of one row.
 REWEIGHTINGS = 3  # Of least squares, with Cauchy weights,
 CAUCHY_SCALE = 2.0  # whose scale is this many mean absolute residuals,
 HEAVY_TAILED = 2.5  # while E r² / (E |r|)² exceeds this. It is 1.57 for normal noise, and 2 for Laplace.
+SCALE_STEPS = 2  # Of Fisher scoring for the log scale, after each reweighting.
+COMPLETIONS = 6  # Of the values at a floor. With half of them there, each takes off about a third of the error.
 SCALE_SLOPE_CHI2 = 40  # The Wald statistic at which the noise's scale follows the location: over 6 errors.
 FLAT_MECHANISM = 1e-3  # The variance of the location below which it has no slope to estimate.
 FINEST_RESIDUAL = 1 / 8  # The least mean absolute residual, as a share of the resolution.

@@ -29,6 +29,7 @@ class Variable:
     basis: Tensor  # [knots, features] float64
     step: float = 0.0  # between the coded values of a number that may have been rounded
     fitted_levels: int = 0  # the number of levels, if features were fitted to their means in the sample
+    limits: tuple[float, float] | None = None  # the coded floor and ceiling of a number that piles up at either
     absent_on: tuple[int, ...] = ()  # the coded labels whose objects do not have the attribute
 
     @property
@@ -229,7 +230,18 @@ def _continuous(seen: Tensor, step: float) -> Variable:
     width = min(constants.DEGREE + 1, len(values.unique()) - 1)
     resolution = max(step / scale, constants.FINEST)
     basis = _orthonormal(curves[:, :width], mass)
-    return Variable(False, centre, scale, resolution, knots, mass, basis, resolution * (resolution > constants.FINEST))
+    variable = Variable(False, centre, scale, resolution, knots, mass, basis)
+    return replace(variable, step=resolution) if resolution > constants.FINEST else _with_limits(variable, values)
+
+
+def _with_limits(variable: Variable, ordered: Tensor) -> Variable:
+    """With a floor or a ceiling, if many of the `ordered` coded values lie exactly at an end."""
+    least = max(constants.PILED_UP * len(ordered), constants.FEWEST_PILED)
+    floor, ceiling = (float(end) if (ordered == end).sum() >= least else None for end in ordered[[0, -1]])
+    if floor is None and ceiling is None:
+        return variable
+    far = 2 * constants.FARTHEST
+    return replace(variable, limits=(-far if floor is None else floor, far if ceiling is None else ceiling))
 
 
 def _orthonormal(curves: Tensor, mass: Tensor) -> Tensor:

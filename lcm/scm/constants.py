@@ -13,12 +13,14 @@ ENCODED_FEATURES, MOST_LEVEL_MEANS = 4, 96  # the levels' means of so many featu
 LEVELS_DIFFER = 3.0  # where their χ² is this many standard deviations above its mean,
 KEPT_CONTRASTS = 8  # and contrasts for so many of the commonest levels.
 ABSENT_BY_CHANCE = 1e-4  # Below this chance of never being recorded on a label, an attribute is absent there.
+PILED_UP, FEWEST_PILED = 0.02, 10  # The share, and number, of values at an end that make it a floor or a ceiling.
 FARTHEST = 1e6  # Values are held within this, so that a product of two stays finite in float32.
 FINEST = 0.02  # The finest resolution. It keeps the likelihood of an exact function finite.
 
 # Noise.
 BINS = 64  # Of the histogram over the noise's quantiles.
 NARROWEST = 0.2  # A scale that follows the location stays above this share of its typical size, and so positive.
+LARGEST_LOG_SCALE = 7.0  # Either way, in standard deviations: a cause that is far out cannot make a scale overflow.
 HEAVY_TAILS = 0.003  # The height added to a normal density, so that one outlier cannot decide a comparison.
 VALLEY_RANGE = (0.05, 0.95)  # Quantiles between which modes are sought. Beyond them a histogram is too thin.
 RECOMPOSED_TAIL = 0.01  # Noise that is carried into a new scene is kept this far from the ends of its distribution.

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from lcm.scm import noise
 from lcm.scm.basis import BasisExpansion
-from lcm.scm.constants import NARROWEST
+from lcm.scm.constants import FARTHEST, NARROWEST
+from lcm.scm.location_scale import LocationScaleMechanism
 from lcm.scm.mechanism import Cause
+from lcm.scm.network import NetworkMechanism
 from lcm.scm.spline import SplineMechanism
 from lcm.scm.table import Table
 
-StoredMechanism = SplineMechanism
+StoredMechanism = SplineMechanism | NetworkMechanism | LocationScaleMechanism
 """The forms of `Mechanism` that a model can hold and store."""
 
 
@@ -23,9 +25,11 @@ StoredMechanism = SplineMechanism
 class Equation:
     """z = m + scale(m) · noise, where m is the mechanism's value: a location-scale noise model.
 
-    scale(m) = exp(log_scale) · (1 + scale_slope · (m − pivot)), which covers noise that multiplies. For a categorical
-    attribute, m holds the logits of its levels. With a `step`, z is recorded only to the nearest multiple of it, and
-    the likelihood is that of the interval (interval censoring), per unit of its width.
+    scale(m) = exp(log_scale) · (1 + scale_slope · (m − pivot)), which covers noise that multiplies, times the
+    mechanism's own scale if it has one. For a categorical attribute, m holds the logits of its levels. With a `step`,
+    z is recorded only to the nearest multiple of it, and the likelihood is that of the interval (interval censoring),
+    per unit of its width. With `limits`, z is held between them, and the likelihood at one is that of the whole tail
+    (Tobin, 1958).
     """
 
     target: int
@@ -33,6 +37,7 @@ class Equation:
     spread: Tensor  # [3]: log_scale, scale_slope, pivot
     log_heights: Tensor  # [folds, BINS + 1]: the shape of the noise
     step: float = 0.0
+    limits: tuple[float, float] | None = None
 
     @property
     def discrete(self) -> bool:
@@ -53,13 +58,14 @@ class Equation:
 
     def scale(self, mechanism: Tensor) -> Tensor:
         log_scale, scale_slope, pivot = self.spread
+        log_scale = log_scale + mechanism[1] if len(mechanism) > 1 else log_scale
         return log_scale.exp() * (1 + scale_slope * (mechanism[0] - pivot)).clamp_min(NARROWEST)
 
     def log_prob(
         self, table: Table, subject: Tensor | None = None, parent: Tensor | None = None, parents: Table | None = None
     ) -> Tensor:
         """[rows]; NaN where the attribute or one of its causes is missing."""
-        target = (table.filled if self.step else table.targets)[self.target]
+        target = (table.filled if self.step or self.limits else table.targets)[self.target]
         fold = table.fold if table.folds > 1 else None
         if subject is not None:
             target, fold = target.index_select(0, subject), None if fold is None else fold.index_select(0, subject)
@@ -74,20 +80,35 @@ class Equation:
         standard = (target - mechanism[0]) / scale
         if self.step:
             return noise.log_interval(standard, self.step / scale, self.heights, fold) - scale.log()
-        return noise.log_density(standard, self.heights, fold) - scale.log()
+        log_density = noise.log_density(standard, self.heights, fold) - scale.log()
+        if self.limits is None:
+            return log_density
+        below, (floor, ceiling) = noise.quantile(standard.double(), self.heights.double(), fold), self.piled(target)
+        tail = (torch.where(floor, below, 1 - below).clamp_min(1e-12)).log().to(log_density)
+        return torch.where(floor | ceiling, tail, log_density)
 
-    def quantile(self, mechanism: Tensor, target: Tensor) -> Tensor:
-        """[rows]: where the noise lies in its distribution; for a level, the middle of its share."""
+    def piled(self, target: Tensor) -> tuple[Tensor, Tensor]:
+        """[rows] bool each: the values at the floor, and those at the ceiling, to within rounding."""
+        low, high = self.limits or (-FARTHEST, FARTHEST)
+        return target <= low + 1e-5, target >= high - 1e-5
+
+    def quantile(self, mechanism: Tensor, target: Tensor, within: Tensor | float = 0.5) -> Tensor:
+        """[rows]: where the noise lies in its distribution; for a level or a limit, so far `within` its share."""
         if self.discrete:
             chance = mechanism.softmax(0)
-            return (chance.cumsum(0) - chance / 2).gather(0, target.long()[None])[0]
-        return noise.quantile((target - mechanism[0]) / self.scale(mechanism), self.heights[0])
+            return (chance.cumsum(0) - chance * (1 - within)).gather(0, target.long()[None])[0]
+        below = noise.quantile((target - mechanism[0]) / self.scale(mechanism), self.heights[0])
+        if self.limits is None:
+            return below
+        floor, ceiling = self.piled(target)
+        return torch.where(floor, below * within, below + ceiling * (1 - below) * within)
 
     def value(self, mechanism: Tensor, quantile: Tensor) -> Tensor:
         """The inverse of `quantile`."""
         if self.discrete:
             return (mechanism.softmax(0).cumsum(0)[:-1] < quantile).sum(0).to(mechanism.dtype)
-        return mechanism[0] + self.scale(mechanism) * noise.inverse_quantile(quantile, self.heights[0])
+        value = mechanism[0] + self.scale(mechanism) * noise.inverse_quantile(quantile, self.heights[0])
+        return value.clamp(*self.limits) if self.limits else value
 
 
 def observed(

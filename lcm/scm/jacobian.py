@@ -9,18 +9,13 @@ from lcm.distributed import Communicator
 from lcm.scm.constants import ABSENT_SLOPE, PERRON_SHIFT, PERRON_SQUARINGS
 from lcm.scm.equation import Equation
 from lcm.scm.forest import reach
+from lcm.scm.mechanism import slopes_of
 from lcm.scm.table import Table
 
 
 def slopes(equations: Sequence[Equation], table: Table, of_parent: bool = False) -> Tensor:
     """[D, V, N]: a block of C at every object: ∂f/∂variable, or ∂h/∂variable at each object as the parent."""
-    blocks = [
-        form.slopes({e.target: e.mechanism for e in equations if type(e.mechanism) is form}, table, of_parent)
-        for form in dict.fromkeys(type(each.mechanism) for each in equations)
-    ]
-    return (
-        sum(blocks[1:], blocks[0]) if blocks else table.coded.new_zeros(table.expansion.attributes, *table.coded.shape)
-    )
+    return slopes_of({each.target: each.mechanism for each in equations}, table, of_parent)
 
 
 def mean_square(block: Tensor, comm: Communicator, weight: Tensor | None = None) -> Tensor:

@@ -36,7 +36,10 @@ class Mechanism(ABC):
     def __call__(
         self, table: Table, subject: Tensor | None = None, parent: Tensor | None = None, parents: Table | None = None
     ) -> Tensor:
-        """[outputs, rows], for every object or for each `subject` with its `parent`, read from `parents` if given."""
+        """[outputs, rows], for every object or for each `subject` with its `parent`, read from `parents` if given.
+
+        A number's location may be followed by a row with the log of its noise's scale.
+        """
 
     @abstractmethod
     def parameters(self) -> list[Tensor]:
@@ -53,3 +56,14 @@ class Mechanism(ABC):
 
         Of logits it is the root mean square over the levels.
         """
+
+
+def slopes_of(mechanisms: Mapping[int, Mechanism], table: Table, of_parent: bool) -> Tensor:
+    """`Mechanism.slopes`, of mechanisms of any forms."""
+    blocks = [
+        form.slopes({target: each for target, each in mechanisms.items() if type(each) is form}, table, of_parent)
+        for form in dict.fromkeys(map(type, mechanisms.values()))
+    ]
+    return (
+        sum(blocks[1:], blocks[0]) if blocks else table.coded.new_zeros(table.expansion.attributes, *table.coded.shape)
+    )

@@ -55,9 +55,14 @@ def jacobian_terms(
     block = slopes(structure.base, table)
     strength = (mean_square(block, comm)[:, :-1] + 1e-10).sqrt()
     h = cyclicity(strength[:, : len(strength)])
-    size = settings.ridge * strength.square().sum() + settings.sparsity * strength.sum()
-    dag = size + multipliers.alpha * h + multipliers.rho * h * h
+    dag = dag_term(strength, h, settings, multipliers)
     return {"mc": mechanism_consistency(structure, table, block, comm, step), "dag": dag, "h": h}
+
+
+def dag_term(strength: Tensor, h: Tensor, settings: ObjectiveSettings, multipliers: Multipliers) -> Tensor:
+    """ridge·‖C‖² + sparsity·‖C‖₁ + α·h + ρ·h², of the edges' `strength` C and its cyclicity `h`."""
+    size = settings.ridge * strength.square().sum() + settings.sparsity * strength.sum()
+    return size + multipliers.alpha * h + multipliers.rho * h * h
 
 
 def mechanism_consistency(structure: Structure, table: Table, block: Tensor, comm: Communicator, step: int) -> Tensor:

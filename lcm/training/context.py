@@ -35,6 +35,7 @@ class TrainState:
     stage_step: int = 0
     estimate: Estimate | None = None
     fences: Fences | None = None
+    networks: dict[str, Tensor] = field(default_factory=dict)  # the gradient learner's, while it runs
     optimiser: dict[int, dict[str, Tensor]] = field(default_factory=dict)
 
 

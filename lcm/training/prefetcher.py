@@ -20,6 +20,7 @@ class Prefetcher:
     def __init__(self, batches: Iterator[Scenes], model: Model) -> None:
         self._batches, self._model = batches, model
         self._ready: list[Batch] = []
+        self.waited = 0.0  # seconds, for the data of the batch that was last taken
 
     def prepare(self) -> None:
         """Get the next batch ready now, when there is nothing else to do."""
@@ -32,4 +33,5 @@ class Prefetcher:
     def take(self) -> Batch:
         if not self._ready:
             self.prepare()
+        self.waited = self._ready[0].waited
         return self._ready.pop(0)

@@ -16,7 +16,7 @@ from lcm.data.scenes import Scenes
 from lcm.data.subsample import first_scenes
 from lcm.discovery import thresholds
 from lcm.discovery.constraints import make_constraints
-from lcm.discovery.gradient import GradientLearner, dense_structure
+from lcm.discovery.gradient import GradientLearner, Terms
 from lcm.discovery.graphs import read_graph
 from lcm.discovery.learner import Learner, Step
 from lcm.discovery.score import CrossValidatedScore
@@ -34,7 +34,7 @@ from lcm.training.context import Context
 from lcm.training.descent import descend
 from lcm.training.inheritance import earlier_edges, earlier_relations
 from lcm.training.optimiser import Group
-from lcm.training.prefetcher import Batch
+from lcm.training.prefetcher import Prefetcher
 from lcm.training.reading_noise import with_reading_noise
 
 JOINT_RATE = 3e-3  # In units of each equation's noise, which may be a hundredth of its attribute's spread.
@@ -57,9 +57,10 @@ class Stage(ABC):
         table = context.strength_table()
         model.graph = read_graph(model.graph, model.g_z.structure, estimate.tests, table, context.comm)
 
-    def _batches(self, size: int) -> Iterator[Scenes]:
-        state, seed = self.context.state, self.context.recipe.seed
-        return self.context.source.batches(size, len(STAGES) * seed + state.stage, state.stage_step)
+    def _batches(self, size: int) -> Prefetcher:
+        context, state = self.context, self.context.state
+        batches = context.source.batches(size, len(STAGES) * context.recipe.seed + state.stage, state.stage_step)
+        return Prefetcher(batches, context.model)
 
     def _resampled(self, first: int) -> Iterator[Scenes]:
         """Batches of about `batch_size` scenes of the sample, from step `first` on."""
@@ -82,19 +83,21 @@ class Perceive(Stage):
     def steps(self) -> Iterator[Step]:
         context, encoder, settings = self.context, self.context.model.encoder, self.context.recipe.perception
 
-        def shares(batch: Batch) -> dict[str, Tensor]:
-            terms = encoder.losses(batch.scenes, batch.preprocessed, context.state.stage_step, SingleProcess())
+        def shares(step: int) -> dict[str, Tensor]:
+            batch = prefetcher.take()
+            terms = encoder.losses(batch.scenes, batch.preprocessed, step, SingleProcess())
             return {name: term * (len(batch.scenes) / settings.batch_size) for name, term in terms.items()}
 
         if encoder.trainable:
             groups = [Group(list(encoder.parameters()), settings.learning_rate, clipped=True)]
-            yield from descend(context, groups, settings.steps, self._batches(settings.batch_size), shares, shares=True)
+            prefetcher = self._batches(settings.batch_size)
+            yield from descend(context, groups, settings.steps, shares, prefetcher, shares=True)
             context.encoder_threads = torch.get_num_threads()
         encoder.calibrate(context.comm)
 
 
 class Relax(Stage):
-    """The gradient learner, which proposes a causal order."""
+    """The gradient learner, which proposes a graph."""
 
     name = "relax"
 
@@ -104,14 +107,15 @@ class Relax(Stage):
             model.graph = self._blank_graph()
             pooled, context.state.fences = context.cleaned.scenes, context.cleaned.fences
             expansion, sizes = fit_expansion(pooled, model.found), pooled.count.clamp_min(0).bincount().double()
-            dense = StructuralModel(expansion, dense_structure(expansion, context.constraints), sizes / sizes.sum())
-            model.structural = dense.to(model.device, model.dtype)
-        earlier, table = earlier_edges(context.start, model.found), context.strength_table()
+            blank = StructuralModel(expansion, Structure(()), sizes / sizes.sum())
+            model.structural = blank.to(model.device, model.dtype)
+        state, earlier = context.state, earlier_edges(context.start, model.found)
+        table = model.g_z.table(context.cleaned.scenes.to(model.device), dither=True)
         learner: Learner = GradientLearner(
-            model.g_z.structure, table, context.comm, context.constraints, earlier, self._minimise
+            state.networks, table, context.comm, context.constraints, context.recipe, earlier, self._minimise
         )
         yield from learner.steps()
-        context.state.estimate = learner.estimate
+        state.estimate, state.networks = learner.estimate, {}
 
     def _blank_graph(self) -> Graph:
         """What the encoder can and cannot read, and so what the graph is to be learnt from."""
@@ -125,11 +129,10 @@ class Relax(Stage):
             return model.empty_graph(None).model_copy(update=fields | {"from_annotations": True, "misread": failure})
         return model.empty_graph(failure).model_copy(update=fields)
 
-    def _minimise(self, parameters: list[Tensor], rate: float) -> Iterator[Step]:
-        context, recipe = self.context, self.context.recipe
-        batches = self._resampled(context.state.stage_step)
-        groups, steps = [Group(parameters, rate)], recipe.structure.relax_steps
-        return descend(context, groups, steps, batches, lambda batch: self.structural_terms(batch.scenes))
+    def _minimise(self, rates: list[tuple[list[Tensor], float]], terms: Terms) -> Iterator[Step]:
+        context, steps = self.context, self.context.recipe.structure.relax_steps
+        groups, updates = [Group(*each) for each in rates], thresholds.UPDATES
+        return descend(context, groups, steps, lambda at: terms(at, context.state.multipliers), shares=True, updates=updates)
 
 
 class Search(Stage):
@@ -194,15 +197,15 @@ class Joint(Stage):
 
         annotated = self._resampled(context.state.stage_step) if model.graph.from_annotations else None
 
-        def terms(batch: Batch) -> dict[str, Tensor]:
-            step = recipe.perception.steps + context.state.stage_step
+        def terms(update: int) -> dict[str, Tensor]:
+            batch, step = prefetcher.take(), recipe.perception.steps + update
             recompose = partial(model.g_z.recompose, salt=(Purpose.RECOMPOSITION, recipe.seed, step))
             own, objects = encoder.joint_losses(batch.scenes, batch.preprocessed, step, context.comm, recompose)
             return own | self.structural_terms(next(annotated) if annotated else objects)
 
         if groups:
-            batches = self._batches((recipe.perception if encoder.trainable else recipe.structure).batch_size)
-            yield from descend(context, groups, recipe.structure.joint_steps, batches, terms)
+            prefetcher = self._batches((recipe.perception if encoder.trainable else recipe.structure).batch_size)
+            yield from descend(context, groups, recipe.structure.joint_steps, terms, prefetcher)
         model.structural = model.g_z.to(model.device, model.dtype)
         encoder.calibrate(context.comm)
         self.read_graph()

@@ -1,0 +1,80 @@
+"""What a spline may be extended by, where held-out likelihood asks for it: a network, and causes of spread."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lcm.discovery import thresholds
+from lcm.discovery.design import Design
+from lcm.discovery.fitting import Fit
+from lcm.discovery.forms import Form, columns_of
+from lcm.discovery.relevance import Kernel
+from lcm.discovery.score import CrossValidatedScore, Rows
+from lcm.scm.mechanism import Cause
+from lcm.scm.table import Column, arranged
+
+
+@dataclass(frozen=True)
+class Extension:
+    kernel: Kernel | None = None
+    of_spread: frozenset[Cause] = frozenset()
+
+    def form(self, score: CrossValidatedScore, columns: Iterable[Column], allowed: Collection[Cause]) -> Form:
+        """With the `columns`, a constant, and what it adds among the `allowed` causes."""
+        scale = arranged(_scale_columns(score, self.of_spread.intersection(allowed)))
+        return Form(arranged({Column(False, 0), *columns}), self.kernel and self.kernel.units(allowed), scale)
+
+    def offered(
+        self, score: CrossValidatedScore, rows: Rows, columns: list[Column], causes: frozenset[Cause], fit: Callable[[Form], Fit]
+    ) -> Self:
+        """Itself with a network and then with a scale, each among the `causes`, if its gain exceeds a penalty."""
+        best, penalty = self, score.penalty(score.total(rows.weight))
+        fitted = fit(best.form(score, columns, causes))
+        for part in ("kernel", "of_spread"):
+            if part == "of_spread":
+                trial = replace(best, of_spread=_causes_of_spread(score, rows, fitted, causes))
+            elif sum(not each.of_parent for each in causes) > 1:
+                trial = replace(best, kernel=Kernel.fitted(score, rows, fitted.equation.target, causes))
+            else:
+                continue
+            found = fit(trial.form(score, columns, causes))
+            if score.gain(rows.weight * (found.log_prob - fitted.log_prob), rows.scene).exceeds(penalty):
+                best, fitted = trial, found
+        return best
+
+
+def _scale_columns(score: CrossValidatedScore, causes: Collection[Cause]) -> list[Column]:
+    return columns_of(causes, score.expansion, thresholds.SCALE_FEATURES, thresholds.PRODUCT_LEVELS)
+
+
+def _causes_of_spread(score: CrossValidatedScore, rows: Rows, fit: Fit, causes: frozenset[Cause]) -> frozenset[Cause]:
+    """Backward elimination in a regression of the absolute residuals (Glejser, 1969), before any scale slope."""
+    columns = arranged([Column(False, 0), *_scale_columns(score, causes)])
+    weight = rows.weight * fit.log_prob.isfinite() * rows.both(score.ordinary)
+    size = (rows.pick(score.table.targets[fit.equation.target]) - fit.value[0]).abs() / fit.equation.spread[0].exp()
+    gram, cross, total = sums_of_squares(score, Design(rows, columns), weight, size.log1p()[None])
+    owners = [Cause(each.of_parent, score.expansion.owners[each.first]) for each in columns]
+
+    def left(kept: frozenset[Cause]) -> float:
+        places = [0, *(place for place, cause in enumerate(owners) if cause in kept)]
+        return float(total[0] - cross[places, 0] @ np.linalg.solve(gram[np.ix_(places, places)], cross[places, 0]))
+
+    while causes:
+        rest, weakest = min((left(causes - {each}), each) for each in causes)
+        if gram[0, 0] / 2 * np.log((rest + 1e-9) / (left(causes) + 1e-9)) > score.penalty(gram[0, 0]):
+            break
+        causes -= {weakest}
+    return causes
+
+
+def sums_of_squares(
+    score: CrossValidatedScore, design: Design, weight: Tensor, values: Tensor
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """XWXᵀ with a ridge, XWYᵀ and the diagonal of YWYᵀ, for `values` Y [outputs, rows], the same on every worker."""
+    sums = torch.cat([design.grams(weight).sum(0), design.moments(values * weight).sum(0)], dim=1)
+    sums, totals = (score.comm.sum(each.double()).cpu().numpy() for each in (sums, values.square() @ weight))
+    return sums[:, : len(design)] + thresholds.RIDGE * np.eye(len(design)), sums[:, len(design) :], totals

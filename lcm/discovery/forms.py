@@ -1,0 +1,46 @@
+"""The form of a mechanism: all that fitting takes as given."""
+
+from collections.abc import Collection
+from typing import NamedTuple, Self
+
+from lcm.scm.basis import BasisExpansion
+from lcm.scm.equation import StoredMechanism
+from lcm.scm.location_scale import LocationScaleMechanism
+from lcm.scm.mechanism import Cause
+from lcm.scm.network import NetworkMechanism, Units
+from lcm.scm.spline import causes_of
+from lcm.scm.table import Column
+
+
+class Form(NamedTuple):
+    """The `columns` and `units` of its location, and the columns of its log scale, without their constant."""
+
+    columns: tuple[Column, ...]
+    units: Units | None = None
+    scale: tuple[Column, ...] = ()
+
+    @classmethod
+    def of(cls, mechanism: StoredMechanism) -> Self:
+        if isinstance(mechanism, LocationScaleMechanism):
+            return cls.of(mechanism.location)._replace(scale=mechanism.log_scale.columns[1:])
+        if isinstance(mechanism, NetworkMechanism):
+            return cls(mechanism.spline.columns, mechanism.units)
+        return cls(mechanism.columns)
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is a spline alone."""
+        return self.units is None and not self.scale
+
+    def causes(self, expansion: BasisExpansion) -> frozenset[Cause]:
+        inputs = self.units.causes(expansion) if self.units else frozenset()
+        return causes_of((*self.columns, *self.scale), expansion) | inputs
+
+
+def columns_of(causes: Collection[Cause], expansion: BasisExpansion, smoothest: int | None, levels: int | None = None) -> list[Column]:
+    """The `smoothest` features of each number among the causes, and the first `levels` contrasts of each category."""
+    return [
+        Column(each.of_parent, feature)
+        for each in sorted(causes)
+        for feature in expansion.span(each.variable)[: levels if expansion.variables[each.variable].discrete else smoothest]
+    ]
