@@ -40,6 +40,8 @@ class Edge(BaseModel):
     strength: float = 1.0
     oriented: bool = True
     required: bool = False
+    confidence: float | None = None
+    """The chance that the cause acts on the effect directly, and this way round."""
     evidence: Evidence | None = None
 
     def flat(self) -> dict[str, Any]:

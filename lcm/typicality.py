@@ -95,7 +95,7 @@ def _log_densities(g_z: StructuralModel, objects: Scenes, triples: Triples) -> I
     An object's equation is that of its asserted relation. A value that is missing, or whose cause is, is left out,
     and one that the model cannot read has the density 0.
     """
-    table, raw, structure = g_z.table(objects), objects.variables(), g_z.structure
+    table, raw, structure = g_z.table(objects), g_z.expansion.raw(objects), g_z.structure
     links, everyone = links_of(table, triples), torch.arange(len(table), device=raw.device)
     free, unreadable = torch.ones_like(table.seen), raw.isfinite() & ~table.seen
     found = []
@@ -108,7 +108,7 @@ def _log_densities(g_z: StructuralModel, objects: Scenes, triples: Triples) -> I
         rows = everyone[free[equation.target]]
         found.append((equation.target, rows, equation.log_prob(table)[rows]))
     firsts = everyone[table.slot == 0]
-    for index in range(g_z.expansion.attributes, g_z.expansion.label):  # They have no equations, only distributions.
+    for index in range(g_z.expansion.attributes, g_z.expansion.named):  # They have no equations, only distributions.
         variable, coded = g_z.expansion.variables[index], table.filled[index, firsts]
         density = variable.mass[coded.long()].log() if variable.discrete else -coded.abs()
         found.append((index, firsts, density.where(table.seen[index, firsts], torch.nan)))

@@ -81,7 +81,8 @@ def edit(model: GenerativeModel, encoding: Encoding, changes: Sequence[Change], 
     before = carried(objects.values[0, :count].T, torch.nan).T[None]
     edited = Scenes(objects.identity, origin.new_tensor([len(kept)]), labels, before, plan.scene_values)
     triples = [(kept.index(s), p, kept.index(o)) for s, p, o in plan.triples if s in kept and o in kept]
-    table, links = g_z.table(edited), repeated_links(model, triples, 1, len(kept))
+    hidden = table.per_scene(table.coded[list(g_z.expansion.hidden)].T).T / max(count, 1)  # They stay as they were.
+    table, links = g_z.table(edited, hidden=hidden), repeated_links(model, triples, 1, len(kept))
     values = realise(g_z.structure, table, links, carried(noise, 0.5), held)
     # What the changes do not reach keeps its very value, and a missing one stays missing.
     moved = ~((values - carried(unchanged, torch.nan)).abs() < 1e-9) if propagate else (origin < 0).expand_as(values)

@@ -41,9 +41,11 @@ def sample(
         count=count,
         labels=kinds.masked_fill(torch.arange(kinds.shape[1], device=model.device) >= count[:, None], -1),
         values=torch.full((*kinds.shape, size), torch.nan, dtype=torch.float64, device=model.device),
-        scene_values=torch.cat([uniform(scenes, 0), *(each.draw(uniform(scenes, 1)) for each in variables[size:])], 1),
+        scene_values=torch.cat(
+            [uniform(scenes, 0), *(each.draw(uniform(scenes, 1)) for each in variables[size : g_z.expansion.named])], 1
+        ),
     )
-    table = g_z.table(blank)
+    table = g_z.table(blank, hidden=torch.special.ndtri(uniform(len(g_z.expansion.hidden), scenes)))
     if triples is None:
         links = draw_links(g_z.structure, table, uniform(len(g_z.structure.forests()), 2, len(table)))
     else:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lcm.discovery import thresholds
+from lcm.discovery.confidence import confidence
 from lcm.discovery.em import EMState, inherited, run_em
 from lcm.discovery.families import FamilyScores
 from lcm.discovery.learner import EdgeTest, Order
@@ -36,27 +37,36 @@ def run_edge_tests(
         equations = [each for each in state.structure.equations() if each.target == target]
         read = {cause for each in equations for cause in each.reads(score.expansion)}
         for variable in sorted(read & family.causes - {score.expansion.label}):
-            cause, turn = Cause(False, variable), turns.get((variable, target), Direction(None, True))
+            cause, turn = Cause(False, variable), turns.get((variable, target), Direction(None, 1.0))
             parts = [
                 (each.gains[cause].nats, selector.penalty) for each, selector in parent_sets if cause in each.gains
             ]
             gains, penalties = zip(*parts, strict=True)
             found = Evidence(gain=sum(gains), threshold=min(penalties), direction=turn.loss)
-            tests.append(
-                EdgeTest(variable, target, None, found, turn.decided, cause in score.constraints.required[target])
-            )
+            test = _with_confidence(variable, target, None, found, families.lack_of_fit(family), turn.confidence)
+            required = cause in score.constraints.required[target]
+            tests.append(replace(test, required=True, confidence=1.0) if required else test)
     for index, edges in enumerate(evidence):
         reverse = attempt(score, order, state, reversal(score, state, index))
-        lead = _lead(score, state, index, reverse)
+        lead, way = _lead(score, state, index, reverse), 1.0
         if reverse and reverse.over(state, score).exceeds(score.penalty(score.objects)):
             turned = reverse
-        decided = (
-            lead is None or lead.nats > max(score.threshold, lead.chance) + thresholds.DECISIVE_ERRORS * lead.error
-        )
+        if lead is not None:
+            way = confidence(lead.nats, max(score.threshold, lead.chance) + thresholds.DECISIVE_ERRORS * lead.error)
         for edge, found in edges.items():
             found = found.model_copy(update={"direction": lead.nats if lead else None})
-            tests.append(EdgeTest(*edge, index, found, decided))
+            tests.append(
+                _with_confidence(*edge, index, found, families.lack_of_fit(families.under(order, edge[1])), way)
+            )
     return Tested(state, tuple(tests), turned)
+
+
+def _with_confidence(
+    cause: int, effect: int, relation: int | None, found: Evidence, misfit: float, way: float
+) -> EdgeTest:
+    """A false edge can gain as much as the effect's equation misfits by. `way` is the confidence in the direction."""
+    sure = round(confidence(found.gain, found.threshold + misfit) * way, 3)
+    return EdgeTest(cause, effect, relation, found, way >= thresholds.DECIDED, confidence=sure)
 
 
 def _lead(score: CrossValidatedScore, state: EMState, index: int, reverse: EMState | None) -> Gain | None:

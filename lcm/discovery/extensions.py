@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 import torch
@@ -15,36 +14,53 @@ from lcm.discovery.forms import Form, columns_of
 from lcm.discovery.relevance import Kernel
 from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.scm.mechanism import Cause
+from lcm.scm.spline import causes_of
 from lcm.scm.table import Column, arranged
 
 
 @dataclass(frozen=True)
 class Extension:
     kernel: Kernel | None = None
+    lean: bool = False  # whether the network takes the place of the spline's bends and products in its inputs
     of_spread: frozenset[Cause] = frozenset()
 
     def form(self, score: CrossValidatedScore, columns: Iterable[Column], allowed: Collection[Cause]) -> Form:
         """With the `columns`, a constant, and what it adds among the `allowed` causes."""
+        units = self.kernel and self.kernel.units(allowed)
+        if units and self.lean:
+            inputs = units.causes(score.expansion)
+            linear = columns_of(inputs, score.expansion, 1)
+            columns = [*linear, *(each for each in columns if not causes_of([each], score.expansion) <= inputs)]
         scale = arranged(_scale_columns(score, self.of_spread.intersection(allowed)))
-        return Form(arranged({Column(False, 0), *columns}), self.kernel and self.kernel.units(allowed), scale)
+        return Form(arranged({Column(False, 0), *columns}), units, scale)
 
-    def offered(
-        self, score: CrossValidatedScore, rows: Rows, columns: list[Column], causes: frozenset[Cause], fit: Callable[[Form], Fit]
-    ) -> Self:
-        """Itself with a network and then with a scale, each among the `causes`, if its gain exceeds a penalty."""
-        best, penalty = self, score.penalty(score.total(rows.weight))
-        fitted = fit(best.form(score, columns, causes))
-        for part in ("kernel", "of_spread"):
-            if part == "of_spread":
-                trial = replace(best, of_spread=_causes_of_spread(score, rows, fitted, causes))
-            elif sum(not each.of_parent for each in causes) > 1:
-                trial = replace(best, kernel=Kernel.fitted(score, rows, fitted.equation.target, causes))
-            else:
-                continue
-            found = fit(trial.form(score, columns, causes))
-            if score.gain(rows.weight * (found.log_prob - fitted.log_prob), rows.scene).exceeds(penalty):
-                best, fitted = trial, found
-        return best
+
+def extend(
+    score: CrossValidatedScore,
+    rows: Rows,
+    columns: list[Column],
+    causes: frozenset[Cause],
+    fit: Callable[[Form], Fit],
+    final: bool,
+) -> Extension:
+    """A network and then a scale among the `causes`, each if its gain over the spline's `columns` exceeds a penalty."""
+    penalty = score.penalty(score.total(rows.weight))
+
+    def fitted(extension: Extension) -> Fit:
+        return fit(extension.form(score, columns, causes))
+
+    def better(old: Extension, *trials: Extension) -> Extension:
+        gains = [
+            score.gain(rows.weight * (fitted(each).log_prob - fitted(old).log_prob), rows.scene) for each in trials
+        ]
+        gain, best = max(zip(gains, trials, strict=True), key=lambda each: each[0].nats)
+        return best if gain.exceeds(penalty) else old
+
+    best = Extension()
+    if sum(not each.of_parent for each in causes) > 1:
+        kernel = Kernel.fitted(score, rows, fitted(best).equation.target, causes, final)
+        best = better(best, Extension(kernel), Extension(kernel, lean=True))
+    return better(best, replace(best, of_spread=_causes_of_spread(score, rows, fitted(best), causes)))
 
 
 def _scale_columns(score: CrossValidatedScore, causes: Collection[Cause]) -> list[Column]:

@@ -8,7 +8,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from lcm.discovery.confidence import lack_of_fit
 from lcm.discovery.em import EMState, acting_on, effects, unrelated
+from lcm.discovery.fitting import Fit
 from lcm.discovery.forms import Form
 from lcm.discovery.learner import Order
 from lcm.discovery.parents import Causes, ParentSet, ParentSetSelector
@@ -48,7 +50,9 @@ def replacement(
 class FamilyScores:
     """The best family of any attribute under any order, with the posterior of `state` held fixed."""
 
-    def __init__(self, score: CrossValidatedScore, state: EMState, order: Order, flexible: Mapping[int, Causes] | None = None) -> None:
+    def __init__(
+        self, score: CrossValidatedScore, state: EMState, order: Order, flexible: Mapping[int, Causes] | None = None
+    ) -> None:
         """For `flexible`, see `ParentSetSelector`. On a relation's rows it holds for what the relation acts on now."""
         self.score, self.state = score, state
         self.related = [
@@ -68,6 +72,7 @@ class FamilyScores:
         self.base = {target: selectors[group] for target, group in groups.items()}
         self.near = self._neighbours(order)
         self.barred: dict[int, Causes] = {}
+        self._misfits: dict[Fit, float] = {}
         self._known: dict[tuple[ParentSet, ...], Family] = {}
         self._log_probs: dict[tuple[Family, frozenset[int]], Tensor] = {}
 
@@ -106,6 +111,12 @@ class FamilyScores:
             weight = self.score.missingness.weight(selective) if selective else 1
             self._log_probs[family, selective] = log_prob.masked_fill(self.score.table.absent[target], 0) * weight
         return self._log_probs[family, selective]
+
+    def lack_of_fit(self, family: Family) -> float:
+        """In nats, of its base equation."""
+        if (fit := family.base.fit) not in self._misfits:
+            self._misfits[fit] = lack_of_fit(self.score, self.base[fit.equation.target].rows, fit)
+        return self._misfits[fit]
 
     def parent_sets(self, order: Order, target: int) -> list[tuple[ParentSet, ParentSetSelector]]:
         """Each equation of the family, with the selector that holds its rows."""

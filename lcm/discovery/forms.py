@@ -1,6 +1,7 @@
 """The form of a mechanism: all that fitting takes as given."""
 
 from collections.abc import Collection
+from itertools import combinations, product
 from typing import NamedTuple, Self
 
 from lcm.scm.basis import BasisExpansion
@@ -27,20 +28,30 @@ class Form(NamedTuple):
             return cls(mechanism.spline.columns, mechanism.units)
         return cls(mechanism.columns)
 
-    @property
-    def plain(self) -> bool:
-        """Whether it is a spline alone."""
-        return self.units is None and not self.scale
-
     def causes(self, expansion: BasisExpansion) -> frozenset[Cause]:
         inputs = self.units.causes(expansion) if self.units else frozenset()
         return causes_of((*self.columns, *self.scale), expansion) | inputs
 
 
-def columns_of(causes: Collection[Cause], expansion: BasisExpansion, smoothest: int | None, levels: int | None = None) -> list[Column]:
+def columns_of(
+    causes: Collection[Cause], expansion: BasisExpansion, smoothest: int | None, levels: int | None = None
+) -> list[Column]:
     """The `smoothest` features of each number among the causes, and the first `levels` contrasts of each category."""
     return [
         Column(each.of_parent, feature)
         for each in sorted(causes)
-        for feature in expansion.span(each.variable)[: levels if expansion.variables[each.variable].discrete else smoothest]
+        for feature in expansion.span(each.variable)[
+            : levels if expansion.variables[each.variable].discrete else smoothest
+        ]
+    ]
+
+
+def products_of(causes: Collection[Cause], expansion: BasisExpansion, smoothest: int, levels: int) -> list[Column]:
+    """Products of those columns of two causes, both the object's own or both its parent's."""
+    factors = [columns_of([each], expansion, smoothest, levels) for each in sorted(causes)]
+    return [
+        Column(left.of_parent, left.first, right.first)
+        for one, other in combinations(factors, 2)
+        for left, right in product(one, other)
+        if left.of_parent == right.of_parent
     ]

@@ -52,7 +52,10 @@ class GradientLearner:
         if not self.allowed.any():
             return
         fresh, size = GatedNetworks.fresh(table, self._generator(-1)), table.expansion.attributes
-        gates = {"existence": torch.full_like(self.allowed, thresholds.FIRST_LOGIT), "direction": self.allowed[:, :size] * 0}
+        gates = {
+            "existence": torch.full_like(self.allowed, thresholds.FIRST_LOGIT),
+            "direction": self.allowed[:, :size] * 0,
+        }
         weights |= {name: weights.get(name, each).to(each) for name, each in (fresh.weights | gates).items()}
         self.objects, self.networks = Objects.of(table), replace(fresh, weights={n: weights[n] for n in fresh.weights})
 
@@ -127,5 +130,7 @@ class GradientLearner:
 def _mask(causes: Sequence[frozenset[Cause]], table: Table) -> Tensor:
     """[D, V − 1]: 1 at the given causes of each effect that are the object's own variables, if both vary."""
     varies = [bool(each.width) for each in table.expansion.variables[:-1]]
-    rows = [[varies[e] and it and Cause(False, c) in its for c, it in enumerate(varies)] for e, its in enumerate(causes)]
+    rows = [
+        [varies[e] and it and Cause(False, c) in its for c, it in enumerate(varies)] for e, its in enumerate(causes)
+    ]
     return table.coded.new_tensor(rows).view(len(causes), len(varies))

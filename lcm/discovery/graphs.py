@@ -5,7 +5,7 @@ from torch import Tensor
 
 from lcm.discovery.learner import EdgeTest
 from lcm.distributed import Communicator
-from lcm.graph import Edge, Graph, Strengths
+from lcm.graph import Confounded, Edge, Graph, Strengths
 from lcm.scm.jacobian import mean_square, slopes
 from lcm.scm.likelihood import Structure, posterior
 from lcm.scm.table import Table
@@ -27,17 +27,22 @@ def read_graph(
             strength=float((own if each.relation is None else inherited[each.relation])[each.effect, each.cause]),
             oriented=each.oriented,
             required=each.required,
+            confidence=each.confidence,
             evidence=each.evidence,
         )
         for each in tests
+        if each.cause < len(names)
     ]
     edges.sort(key=lambda edge: (edge.predicate or "", edge.scope, edge.effect, edge.cause))
     matrices = Strengths(
         object=own[:, :size].tolist(),
-        scene=own[:, size:-1].tolist(),
+        scene=own[:, size : len(names)].tolist(),
         relation={name: block[:, :size].tolist() for name, block in zip(predicates, inherited, strict=True)},
     )
-    return blank.model_copy(update={"predicates": predicates, "edges": edges, "strengths": matrices})
+    affected = ([names[each.effect] for each in tests if each.cause == cause] for cause in table.expansion.hidden)
+    confounded = [Confounded(attributes=sorted(each), level="scene") for each in affected if each]
+    fields = {"predicates": predicates, "edges": edges, "confounded": confounded, "strengths": matrices}
+    return blank.model_copy(update=fields)
 
 
 @torch.no_grad()

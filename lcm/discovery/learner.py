@@ -21,6 +21,7 @@ class EdgeTest:
     evidence: Evidence
     oriented: bool
     required: bool = False
+    confidence: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Estimate:
     phase: int = 0  # the next of the search's plan
     settled: frozenset[str] = frozenset()  # the phases that have run on the present graph
     tests: tuple[EdgeTest, ...] = ()
+    hidden: int = 0  # the number of hidden causes
     proposed: tuple[tuple[int, int], ...] = ()  # the gradient learner's edges, as (cause, effect)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lcm.discovery import thresholds
+from lcm.discovery.confounders import SharedFactor
 from lcm.discovery.em import EMState, effects, inherited, is_acyclic, run_em
 from lcm.discovery.families import allowed_in, replacement
 from lcm.discovery.learner import Order
@@ -36,13 +37,16 @@ class Move:
         self.removed, self.added, self.turning = removed, added, turning
 
 
-def grow(score: CrossValidatedScore, order: Order, state: EMState) -> Iterator[EMState]:
-    """Add relations one at a time, each the better way round. Yields the state after every try."""
+def grow(score: CrossValidatedScore, order: Order, state: EMState, tight: bool = False) -> Iterator[EMState]:
+    """Add relations, or only `tight` ones, one at a time, each the better way round. Yields the state after every try."""
     tried: set[frozenset[int]] = set()
     while len(state.structure.relations) < thresholds.MOST_RELATIONS:
         proposals, failures = Proposals(score, state), 0
+        bound = thresholds.TIGHT * SharedFactor(score, state).contingency if tight else 0.0
         for proposal in proposals.ranked():
-            if (pair := frozenset((proposal.cause, proposal.effect))) in tried:
+            if (pair := frozenset((proposal.cause, proposal.effect))) in tried or (
+                tight and proposal.contingency < bound
+            ):
                 continue
             found = attempt(
                 score, order, state, Move((), Candidate(proposal.forest, proposals.posterior(proposal))), hopeful=True

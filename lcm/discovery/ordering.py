@@ -1,11 +1,12 @@
 """Local search over causal orders (Teyssier and Koller, 2005), and which directions the data decides."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import torch
 
 from lcm.discovery import thresholds
+from lcm.discovery.confidence import confidence
 from lcm.discovery.families import FamilyScores
 from lcm.discovery.learner import Order
 from lcm.discovery.score import Gain
@@ -15,7 +16,7 @@ from lcm.scm.mechanism import Cause
 @dataclass(frozen=True)
 class Direction:
     loss: float | None  # of held-out likelihood with the edge turned round; None if the constraints forbid that
-    decided: bool
+    confidence: float  # that it points this way, if it is an edge
 
 
 def best_order(families: FamilyScores, order: Order) -> Order:
@@ -34,29 +35,40 @@ def best_order(families: FamilyScores, order: Order) -> Order:
     return order
 
 
-def directions(families: FamilyScores, order: Order) -> dict[tuple[int, int], Direction]:
-    """By (cause, effect). An edge is undecided if some order turns it and fits as well, with no more edges."""
+def directions(
+    families: FamilyScores, order: Order, known: Collection[tuple[int, int]] = ()
+) -> dict[tuple[int, int], Direction]:
+    """By (cause, effect), but for the `known` edges.
+
+    An edge is in doubt if some order turns it, has no more edges, and fits nearly as well. Any order would fit as well with free densities. So a lead must exceed what the equations misfit by, too.
+    """
     score, edges = families.score, _edges(families, order)
     losses: dict[tuple[int, int], float] = {}
-    undecided: set[tuple[int, int]] = set()
-    queue, seen = [order], {edges}
+    sure = {edge: float(edge not in known) for edge in edges}
+    queue = [order]
     for current in queue:
-        for cause, effect in sorted(_edges(families, current)):
+        for cause, effect in sorted(_edges(families, current) & edges):
             for move in (*_passing(families, current, effect, cause), *_passing(families, current, cause, effect)):
+                if (cause, effect) in known or (sure[cause, effect] < thresholds.DECIDED and current is not order):
+                    break
                 gain, added, _, misfit = _compare(families, order, move)
                 turned = {(a, b) for a, b in edges if move.index(b) < move.index(a)}
                 losses |= {edge: min(losses.get(edge, torch.inf), -gain.nats) for edge in turned}
-                chance = thresholds.DIRECTION_MARGIN + thresholds.DECISIVE_ERRORS * gain.error + misfit
-                if added <= 0 and -gain.nats < chance + score.min_gain * score.objects / 2:
-                    undecided |= turned
-                    if (found := _edges(families, move)) not in seen and len(seen) < thresholds.EQUIVALENT_ORDERS:
-                        seen.add(found)
-                        queue.append(move)
+                if added > 0:
+                    continue
+                misfit += sum(families.lack_of_fit(families.under(order, each)) for each in {b for _, b in turned})
+                chance = thresholds.DIRECTION_MARGIN + thresholds.DECISIVE_ERRORS * gain.error
+                found = confidence(-gain.nats, chance + misfit + score.min_gain * score.objects / 2)
+                if found < thresholds.DECIDED <= max((sure[edge] for edge in turned), default=0):
+                    queue.append(move)
+                sure |= {edge: min(sure[edge], found) for edge in turned}
     required, allowed = score.constraints.required, score.constraints.allowed
     for cause, effect in edges:
         if Cause(False, cause) in required[effect] or Cause(False, effect) not in allowed[cause]:
             losses.pop((cause, effect), None)
-    return {edge: Direction(losses.get(edge), edge not in undecided or edge not in losses) for edge in edges}
+    return {
+        edge: Direction(losses.get(edge), sure[edge] if edge in losses else 1.0) for edge in edges.difference(known)
+    }
 
 
 def _edges(families: FamilyScores, order: Order) -> frozenset[tuple[int, int]]:

@@ -15,7 +15,7 @@ from typing import Self
 from torch import Tensor
 
 from lcm.discovery import thresholds
-from lcm.discovery.extensions import Extension
+from lcm.discovery.extensions import Extension, extend
 from lcm.discovery.fitting import Fit, fit_equation
 from lcm.discovery.forms import Form, columns_of
 from lcm.discovery.leakage import rounding_leak, rounding_misfit, selection_leak
@@ -63,7 +63,6 @@ class ParentSetSelector:
         self._shortlists: dict[tuple[int, Causes], tuple[Causes, Causes]] = {}
         self._selected: dict[tuple[int, Causes, Causes], ParentSet] = {}
         self._fits: dict[tuple[int, Form, frozenset[int]], Fit] = {}
-        self._extensions: dict[tuple[int, Causes, Causes], Extension] = {}
         self._observed: dict[frozenset[int], Rows] = {frozenset(): rows}
 
     def as_final(self) -> Self:
@@ -73,7 +72,11 @@ class ParentSetSelector:
         return final
 
     def select(self, target: int, allowed: Causes) -> ParentSet:
-        key = (target, *self.shortlist(target, allowed))
+        shortlist, interacting = self.shortlist(target, allowed)
+        if self.final and target in self.flexible and len(shortlist) > 1:  # A network may need what no spline sees.
+            others = sorted(each for each in allowed - shortlist if not each.of_parent)
+            shortlist = shortlist.union(others if len(shortlist) + len(others) <= thresholds.MOST_INPUTS else ())
+        key = (target, shortlist, interacting)
         if key not in self._selected:
             self._selected[key] = self._eliminate(*key)
         return self._selected[key]
@@ -135,16 +138,14 @@ class ParentSetSelector:
         extension, (columns, first) = Extension(), self._stepwise(screen, target, shortlist)
 
         def among(allowed: Causes) -> tuple[Form, dict[Cause, float]]:
-            """Also the nats that least squares loses without each cause. They say nothing of an extended form."""
+            """Also the nats that least squares loses without each cause."""
             chosen, losses = (columns, first) if allowed == shortlist else self._stepwise(screen, target, allowed)
             form = extension.form(self.score, chosen, allowed)
-            return form, losses if form.plain else dict.fromkeys(sorted(form.causes(self.score.expansion)), 0.0)
+            return form, dict.fromkeys(sorted(form.causes(self.score.expansion)), 0.0) | losses
 
         if target in self.flexible and not self.score.expansion.variables[target].discrete:
-            if (key := (target, shortlist, interacting)) not in self._extensions:
-                fitter = partial(self.fit, target, selective=gaps)
-                self._extensions[key] = extension.offered(self.score, screen_rows, columns, shortlist, fitter)
-            extension = self._extensions[key]
+            fitter = partial(self.fit, target, selective=gaps)
+            extension = extend(self.score, screen_rows, columns, shortlist, fitter, self.final)
         form, causes = among(shortlist)
         effects = screen.design_effects(self._base_columns(target))[1]
         test_all = self.final or self.score.table.block is not None

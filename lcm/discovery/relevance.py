@@ -31,10 +31,13 @@ class Kernel:
     _units: dict[tuple[int, ...], Units] = field(default_factory=dict)
 
     @classmethod
-    def fitted(cls, score: CrossValidatedScore, rows: Rows, target: int, causes: Collection[Cause]) -> Self | None:
+    def fitted(
+        cls, score: CrossValidatedScore, rows: Rows, target: int, causes: Collection[Cause], final: bool
+    ) -> Self | None:
         """By the marginal likelihood, on a few of the `rows`, of what additive terms in the causes leave.
 
         Only the length scales are learnt here, so they cannot flatter a held-out score. None without enough rows.
+        A `final` kernel has as many more centres as its budget allows.
         """
         table, expansion = score.table, score.expansion
         assert table.dither is not None
@@ -54,8 +57,12 @@ class Kernel:
         if len(sample) < thresholds.FEWEST_KERNEL_ROWS + len(additive):
             return None
         _, values, points, design = sample[sample[:, 0].argsort()].T.split([1, 1, len(inputs), len(additive)])
-        centres = points[:, : min(thresholds.UNITS_PER_INPUT * len(inputs), thresholds.MOST_UNITS)]
-        found = score.comm.broadcast(_maximise(values[0], points, design, centres[:, : thresholds.TUNED_UNITS])).exp()
+        most = min(thresholds.UNITS_PER_PAIR * len(inputs) ** 2, len(sample) // 2)
+        budgets = (
+            thresholds.UNIT_BUDGETS[final] / each for each in (score.objects, thresholds.KERNEL_STEPS * len(sample))
+        )
+        centres, tuned = (points[:, : min(max(int(each**0.5), thresholds.FEWEST_UNITS), most)] for each in budgets)
+        found = score.comm.broadcast(_maximise(values[0], points, design, tuned)).exp()
         return cls(score, tuple(each.first for each in inputs), found[:-1], centres, float(found[-1]))
 
     def units(self, causes: Collection[Cause]) -> Units | None:
@@ -89,7 +96,9 @@ def _maximise(values: Tensor, points: Tensor, design: Tensor, centres: Tensor) -
             hidden = radial(points * relevance, centres * relevance)
             prior = noise * (radial(centres * relevance, centres * relevance) + thresholds.KERNEL_JITTER * eye)
             explained = hidden @ basis
-            factors = torch.linalg.cholesky_ex(torch.stack([hidden @ hidden.T - explained @ explained.T + prior, prior])).L
+            factors = torch.linalg.cholesky_ex(
+                torch.stack([hidden @ hidden.T - explained @ explained.T + prior, prior])
+            ).L
             fitted = torch.linalg.solve_triangular(factors[0], hidden @ left[:, None], upper=False)
             posterior, before = factors.diagonal(dim1=1, dim2=2).log().sum(1)
             value = (left @ left - fitted.square().sum()).clamp_min(1e-9).log() / 2 + (posterior - before) / len(left)

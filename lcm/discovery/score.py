@@ -47,6 +47,8 @@ class CrossValidatedScore:
         self.table, self.comm, self.constraints, self.min_gain = table, comm, constraints, min_gain
         self.expansion, size = table.expansion, len(table.expansion.variables)
         effects = torch.ones(size, size) if design_effects is None else design_effects
+        place = torch.arange(size).clamp_max(len(effects) - 1)  # A regime has none of its own, and takes the label's.
+        effects = effects[place][:, place]
         self.design_effect = float(effects.min())  # which all share, and `threshold` allows for
         self.further_effects = (effects / self.design_effect).tolist()
         self.objects, self.pairs = comm.sum(torch.tensor([len(table), len(table.pairs)])).tolist()

@@ -1,98 +1,167 @@
 """The plan of the greedy search: first widely on part of the sample, then carefully on all of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
 
 from lcm.discovery import thresholds
-from lcm.discovery.edge_tests import Tested, run_edge_tests
+from lcm.discovery.confounders import SharedFactor
+from lcm.discovery.edge_tests import run_edge_tests
 from lcm.discovery.em import EMState, is_acyclic, run_em
-from lcm.discovery.families import FamilyScores
-from lcm.discovery.learner import Estimate, Order, Step
+from lcm.discovery.families import FamilyScores, allowed_in
+from lcm.discovery.learner import Estimate, Step
 from lcm.discovery.moves import Move, better, grow, revise
 from lcm.discovery.ordering import best_order, directions
 from lcm.discovery.parents import Causes
 from lcm.discovery.permutation import bar_proxies
+from lcm.discovery.sample import Sample
 from lcm.discovery.score import CrossValidatedScore
 from lcm.scm.likelihood import Structure
 from lcm.scm.mechanism import Cause
 
+_FIRST = ("order", "inherit", "order", "tighten", "order", "confound", "confound")
 _ROUND = ("grow", "order", "revise", "order")
-PLAN = ("order", "inherit", "order", *_ROUND * thresholds.SEARCH_ROUNDS, "widen", "grow", "order", "test")
+PLAN = (*_FIRST, *_ROUND * thresholds.SEARCH_ROUNDS, "deconfound", "widen", "grow", "order", "test")
+"""Tight relations come before hidden causes, and those before loose relations, since each could pass for the next."""
+_BETWEEN_OBJECTS = ("inherit", "tighten", "confound", "grow", "revise", "deconfound")
+_MOVES: dict[str, Callable[..., Iterator[EMState]]] = {
+    "tighten": partial(grow, tight=True),
+    "grow": grow,
+    "revise": revise,
+}
+
+Outcome = Generator[Step, None, tuple[Estimate, CrossValidatedScore, EMState]]
 
 
 @dataclass(eq=False)
 class GreedySearch:
-    """Order search within objects, and structural EM (Friedman, 1998) over the relations between them."""
+    """Order search within objects, and structural EM (Friedman, 1998) over relations and hidden causes."""
 
     estimate: Estimate
-    part: CrossValidatedScore
-    whole: CrossValidatedScore
-    inherited: Move | None  # an earlier model's relations on `part`, which are tried before any other
+    whole: Sample
+    inherited: Move | None  # an earlier model's relations on the explored part, which are tried before any other
 
     def steps(self) -> Iterator[Step]:
+        part = self.whole.first(thresholds.EXPLORED_OBJECTS)
         while (start := self.estimate).phase < len(PLAN):
-            phase, score = PLAN[start.phase], self.part if start.phase < PLAN.index("widen") else self.whole
-            idle = phase in ("inherit", "grow", "revise") and not (score.constraints.relations and score.pairs)
+            phase, sample = PLAN[start.phase], part if start.phase < PLAN.index("widen") else self.whole
+            idle = phase in _BETWEEN_OBJECTS and not (
+                sample.constraints.relations and sample.score().pairs and start.order
+            )
             if idle or phase in start.settled:
                 self.estimate = replace(start, phase=start.phase + 1)
                 continue
-            order, tests = start.order, start.tests
-            first = state = EMState.of(score, start.structure)
-            if phase in ("grow", "revise"):
-                for state in (grow if phase == "grow" else revise)(score, order, first):
+            score, first = _resumed(sample, start)
+            state, found = first, start
+            if phase in _MOVES:
+                for state in _MOVES[phase](score, start.order, first):
                     yield self._step(score, state)
-                changed = state is not first
             elif phase == "inherit":
-                state = better(score, order, first, self.inherited)
-                changed = state is not first
-            elif phase == "widen":
+                state = better(score, start.order, first, self.inherited)
+            elif phase == "widen" and sample is not part:
                 steps = thresholds.EM_STEPS if first.structure.relations else 1
-                state = run_em(score, first.structure, first.posterior, steps, released=order)
-                changed = self.whole is not self.part
+                state = run_em(score, first.structure, first.posterior, steps, released=start.order)
             elif phase == "order":
-                families = FamilyScores(score, first, order)
-                order = best_order(families, order)
-                state = _adopt(score, first, families.structure(order))
-                changed = _edges(score, state) != _edges(score, first)
-            else:
-                flexible = _flexible(self.part, order, start)
-                if flexible:  # Networks cost too much for the whole sample, and the part shows any edge of `min_gain`.
-                    score, first = self.part, EMState.of(self.part, start.structure)
-                order, (state, tests, turned) = _tested(score, first, order, flexible)
-                if turned:  # Only the whole sample may show that a weak relation is backwards.
-                    order, (state, tests, _) = _tested(score, turned, order, flexible)
-                changed = False
-            settled = (frozenset() if changed else start.settled) | {phase}
-            self.estimate = Estimate(order, state.structure, start.phase + 1, settled, tests, start.proposed)
+                found, state = _reordered(FamilyScores(score, first, start.order), start)
+            elif phase == "confound":
+                found, score, state = yield from self._confounded(sample, score, first)
+            elif phase == "deconfound" and start.hidden:
+                score, state = self._deconfounded(sample)
+            elif phase == "test":
+                found, score, state = yield from self._tested(score, first)
+            changed = _edges(score, state) != _edges(score, first) if phase == "order" else state is not first
+            settled = (frozenset() if changed else start.settled) | ({phase} if found.hidden == start.hidden else set())
+            self.estimate = replace(found, structure=state.structure, phase=start.phase + 1, settled=settled)
             yield self._step(score, state)
+
+    def _confounded(self, sample: Sample, score: CrossValidatedScore, state: EMState) -> Outcome:
+        """With one hidden cause more, if that fits better."""
+        start = self.estimate
+        if not (factor := SharedFactor(score, state)).promising:
+            return start, score, state
+        rival, table = replace(start, hidden=start.hidden + 1), sample.score(start.hidden + 1).table
+        guesses = [*score.table.coded[list(score.expansion.hidden)], factor.draw()[table.scene].to(table.coded)]
+        for variable, values in zip(table.expansion.hidden, guesses, strict=True):
+            table = table.with_variable(variable, values)
+        its, found = (
+            sample.scored(table),
+            replace(state, structure=replace(state.structure, base=())),
+        )  # Features have moved.
+        for _ in range(thresholds.HIDDEN_ROUNDS):
+            rival, found = _reordered(FamilyScores(its, found, rival.order), rival)
+            for _ in range(thresholds.IMPUTATIONS):
+                its, surprise = sample.imputed(found.structure, rival.hidden)
+                found = run_em(its, found.structure, found.posterior, 1, released=rival.order)
+            yield self._step(its, found)
+        surprise = surprise.sum(0) - sample.imputed(start.structure, start.hidden)[1].sum(0)
+        gain = its.gain(found.log_likelihood - surprise - state.log_likelihood)
+        return (rival, its, found) if gain.exceeds(score.penalty(score.objects)) else (start, score, state)
+
+    def _deconfounded(self, sample: Sample) -> tuple[CrossValidatedScore, EMState]:
+        """Without the effects of each hidden cause that the relations have made needless."""
+        start = self.estimate
+        score, surprises = sample.imputed(start.structure, start.hidden)
+        state = EMState.of(score, start.structure)
+        for variable, surprise in zip(score.expansion.hidden, surprises, strict=True):
+            its = sample.scored(score.table.with_variable(variable, torch.zeros_like(score.table.coded[0])))
+            without = _adopt(its, state, FamilyScores(its, state, start.order).structure(start.order))
+            gain = score.gain(state.log_likelihood - surprise - without.log_likelihood)
+            if not gain.exceeds(score.penalty(score.objects)):
+                score, state = its, without
+        return score, state
+
+    def _tested(self, score: CrossValidatedScore, state: EMState) -> Outcome:
+        """The last order, with every edge tested. Where splines misfit, mechanisms may now be extended."""
+        found = self.estimate
+        explored = _resumed(self.whole.first(thresholds.FLEXIBLE_OBJECTS), found)
+        if flexible := _flexible(*explored, found):  # Networks cost too much for the whole sample.
+            score, state = _resumed(self.whole.first(thresholds.EXPLORED_OBJECTS), found)
+        for again in (False, True):  # Only now may a weak relation turn out to be backwards.
+            families = FamilyScores(*(explored if flexible else (score, state)), found.order, flexible)
+            order = best_order(families, found.order)
+            yield self._step(score, state)
+            final = (FamilyScores(score, state, order, flexible) if flexible else families).final()
+            bar_proxies(final, order)
+            state = _adopt(score, state, final.structure(order))
+            yield self._step(score, state)
+            turns = directions(families, order)
+            state, tests, turned = run_edge_tests(score, order, state, final, turns | directions(final, order, turns))
+            found = replace(found, order=order, tests=tests)
+            if turned is None or again:
+                break
+            explored = (score, state := turned)
+        return found, score, state
 
     def _step(self, score: CrossValidatedScore, state: EMState) -> Step:
         nll = -score.total(state.log_likelihood) / max(score.objects, 1)
         return Step(self.estimate.phase, len(PLAN), {"nll": nll, "relations": float(len(state.structure.relations))})
 
 
-def _flexible(score: CrossValidatedScore, order: Order, estimate: Estimate) -> dict[int, Causes]:
+def _resumed(sample: Sample, estimate: Estimate) -> tuple[CrossValidatedScore, EMState]:
+    score, _ = sample.imputed(estimate.structure, estimate.hidden)
+    return score, EMState.of(score, estimate.structure)
+
+
+def _reordered(families: FamilyScores, estimate: Estimate) -> tuple[Estimate, EMState]:
+    order = best_order(families, estimate.order)
+    return replace(estimate, order=order), _adopt(families.score, families.state, families.structure(order))
+
+
+def _flexible(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> dict[int, Causes]:
     """The gradient learner's neighbours of each attribute, if extensions show that some spline misfits; else nothing."""
-    joined = {*estimate.proposed, *(edge[::-1] for edge in estimate.proposed)}
+    order, joined = estimate.order, {*estimate.proposed, *(edge[::-1] for edge in estimate.proposed)}
     flexible = {each: frozenset(Cause(False, cause) for cause, effect in joined if effect == each) for each in order}
-    state = EMState.of(score, estimate.structure)
     plain, extended = (FamilyScores(score, state, order, each) for each in (None, flexible))
     for target in order:
-        before, after = (each.under(order, target).base for each in (plain, extended))
-        selector = plain.base[target]
-        if selector.gain(after.fit.log_prob - before.fit.log_prob).exceeds(thresholds.MISFIT * score.objects):
+        before, after = (
+            each.base[target].select(target, allowed_in(score, order, target)) for each in (plain, extended)
+        )
+        gain = plain.base[target].gain(after.fit.log_prob - before.fit.log_prob)
+        if gain.exceeds(max(thresholds.MISFIT * score.objects, score.threshold)):
             return flexible
     return {}
-
-
-def _tested(
-    score: CrossValidatedScore, state: EMState, order: Order, flexible: dict[int, Causes]
-) -> tuple[Order, Tested]:
-    families = FamilyScores(score, state, order, flexible)
-    order, final = best_order(families, order), families.final()
-    bar_proxies(final, order)
-    state = _adopt(score, state, final.structure(order))
-    return order, run_edge_tests(score, order, state, final, directions(families, order))
 
 
 def _adopt(score: CrossValidatedScore, state: EMState, structure: Structure) -> EMState:

@@ -9,9 +9,14 @@ DIRECTION_MARGIN = 3.0  # Nats besides those errors: a likelihood ratio of 20.
 FAR_OUT = 6.0  # Standard deviations at which a value's weight in least squares is halved, to bound its leverage.
 FAINT_PAIR = 0.005  # Pairs with less posterior are left out of a relation's fits, which they would hardly move.
 
+# Confidence.
+DECIDED, SUREST = 0.9, 0.99  # Of a claim that just passes its test, and of any, since no test covers every fault.
+NOISE_WAVES = 4  # In the test of an equation's form. They see shifts in location, scale, skewness and tails.
+
 # Sample sizes, in objects. They bound the time of a search, however large the data.
 EXPLORED_OBJECTS = 12_000  # To try the many moves on. The whole sample then tests what they found.
 WORTH_EXPLORING = 1.5  # A sample must be this many times as large for that to save time.
+FLEXIBLE_OBJECTS = 4_000  # To order the attributes with networks. The explored part then tests the edges.
 STRENGTH_OBJECTS = 4_000  # To measure the strengths.
 
 # The gradient learner.
@@ -41,9 +46,11 @@ SCREEN_LENIENCY = 3  # The screen divides a cause's penalty by this, since it on
 NUMBER_COLUMNS = 20  # The columns of a number's mechanism that share one `min_gain`.
 
 # Networks and causes of spread.
-MISFIT = 0.02  # Per object. Where extensions gain no more than this for any attribute, splines alone are searched.
+MISFIT = 0.01  # Per object. Where extensions gain no more than this for any attribute, splines alone are searched.
 SCALE_FEATURES, ADDITIVE_FEATURES = 5, 3  # Of a number, in a log scale, and beside a kernel while that is fitted.
-UNITS_PER_INPUT, MOST_UNITS, TUNED_UNITS = 24, 160, 64  # Length scales need fewer centres than the mechanism does.
+FEWEST_UNITS, UNITS_PER_PAIR = 48, 12  # A network has that many for each ordered pair of its inputs,
+UNIT_BUDGETS = (3e7, 3e8)  # while rows × units², the cost of a fit, stays within this: in the search, and at its end.
+MOST_INPUTS = 12  # Up to so many allowed causes are all offered to a final network.
 KERNEL_ROWS, FEWEST_KERNEL_ROWS = 1000, 100  # On which they are fitted: enough for a handful of parameters.
 KERNEL_STEPS, KERNEL_TOLERANCE = 12, 2e-3  # Of L-BFGS, and the gradient per row at which it stops sooner.
 KERNEL_JITTER = 1e-5  # Smaller eigenvalues of a kernel are lost to float32.
@@ -69,7 +76,6 @@ FAR_OUT_CURVATURE = 0.1  # Where a cause is far out the chances saturate, and th
 # The order search.
 ORDER_SWEEPS = 6  # It usually ends after two.
 LEAST_MOVE = 1.0  # The net gain for which an attribute moves, so that rounding moves none.
-EQUIVALENT_ORDERS = 64  # The most orders to visit among those that fit as well as the best.
 
 # Relations, by structural EM.
 SEARCH_ROUNDS = 3  # Of adding and revising relations.
@@ -87,6 +93,11 @@ VALLEY = 0.5  # By which a density must dip between two peaks for them to count 
 RATE_PRIOR = 50  # Objects' worth of the overall rate in the rate of each size of scene.
 LEAST_FREE = 0.002  # The least prior share of objects with no parent, which keeps the odds finite.
 SAME_EDGES_DOUBT, OTHER_EDGES_DOUBT = 1 / 2, 1 / 8  # The penalty per nat of entropy over a pair's predicate.
+
+# Hidden causes, by stochastic EM.
+TIGHT = 2.0  # A proposal is tight if its table shows this many times the dependence that a normal factor could give.
+FIRST_SHARED = (0.2, 0.9)  # The bounds of a first guess's intraclass correlation. EM leaves either end slowly.
+HIDDEN_ROUNDS, IMPUTATIONS = 2, 3  # Searches for a new cause's effects, and the draws and refits after each.
 
 # Missing and rounded values.
 MOST_PREDICTORS = 12  # Features in the model of whether a variable is observed.

@@ -10,6 +10,7 @@ from torch import Tensor
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
 from lcm.scm import constants
+from lcm.serialization import map_tensors
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,21 @@ class BasisExpansion:
 
     attributes: int
     variables: tuple[Variable, ...]
+    hidden: tuple[int, ...] = ()  # the places of any hidden causes, which come just before the label
+
+    def with_hidden(self, count: int) -> "BasisExpansion":
+        """With so many hidden causes more."""
+        normal = torch.special.ndtri((torch.arange(1000).to(self.variables[0].knots.dtype) + 0.5) / 1000)
+        variable = _continuous(normal, 0.0)
+        variable = replace(variable, basis=variable.basis[:, : constants.HIDDEN_FEATURES].contiguous())
+        variable = map_tensors(variable, lambda tensor: tensor.to(self.variables[0].knots.device))
+        variables = (*self.variables[:-1], *[variable] * count, self.variables[-1])
+        return replace(self, variables=variables, hidden=(*self.hidden, *range(self.label, self.label + count)))
+
+    @property
+    def named(self) -> int:
+        """D + G"""
+        return self.label - len(self.hidden)
 
     @property
     def label(self) -> int:
@@ -133,7 +149,12 @@ class BasisExpansion:
 
     def encode(self, scenes: Scenes) -> Tensor:
         """[V, N] float64: the coded variables of all objects, scene by scene."""
-        return torch.stack([each.encode(raw) for each, raw in zip(self.variables, scenes.variables(), strict=True)])
+        return torch.stack([each.encode(raw) for each, raw in zip(self.variables, self.raw(scenes), strict=True)])
+
+    def raw(self, scenes: Scenes) -> Tensor:
+        """[V, N] float64: the same in the user's units. Hidden causes are 0."""
+        raw = scenes.variables()
+        return torch.cat([raw[:-1], raw.new_zeros(len(self.hidden), raw.shape[1]), raw[-1:]])
 
 
 def fit_expansion(scenes: Scenes, schema: Schema) -> BasisExpansion:

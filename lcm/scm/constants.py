@@ -25,6 +25,11 @@ HEAVY_TAILS = 0.003  # The height added to a normal density, so that one outlier
 VALLEY_RANGE = (0.05, 0.95)  # Quantiles between which modes are sought. Beyond them a histogram is too thin.
 RECOMPOSED_TAIL = 0.01  # Noise that is carried into a new scene is kept this far from the ends of its distribution.
 
+# Hidden causes.
+HIDDEN_NODES, HIDDEN_RANGE = 15, 3.0  # The second grid's steps are then as fine as 0.06 standard deviations.
+HIDDEN_FEATURES = 6  # Its values are estimates, which cannot show sharp bends.
+TILED_OBJECTS = 16_000  # That are scored at once, over all nodes.
+
 # Relations.
 SIZES = 33  # Scenes of up to SIZES − 1 objects have a rate of relations of their own; larger ones share the last.
 LARGEST_LOG_WEIGHT = 300.0  # Keeps the exponentials of log weights within float64.

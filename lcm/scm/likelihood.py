@@ -46,13 +46,17 @@ class Structure:
         for relation in self.relations:
             yield from relation.equations
 
-    def averaged(self, expansion: BasisExpansion) -> "Structure":
-        """The mean over the folds, in which each label may get slopes of its own on the base mechanisms."""
+    def effects_of(self, variable: int, expansion: BasisExpansion) -> set[int]:
+        """The attributes with an equation that reads this variable of the object itself."""
+        return {each.target for each in self.equations() if variable in each.reads(expansion)}
+
+    def averaged(self, expansion: BasisExpansion, by_class: bool = True) -> "Structure":
+        """The mean over the folds. With `by_class`, each label may get slopes of its own on the base mechanisms."""
         relations = (
             Relation(each.forest, tuple(one.averaged(expansion) for one in each.equations), each.log_odds.clone())
             for each in self.relations
         )
-        return Structure(tuple(each.averaged(expansion, by_class=True) for each in self.base), tuple(relations))
+        return Structure(tuple(each.averaged(expansion, by_class) for each in self.base), tuple(relations))
 
     def forests(self) -> list[list[int]]:
         """The relations of each forest."""

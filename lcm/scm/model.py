@@ -14,6 +14,7 @@ from lcm.scm import sampling
 from lcm.scm.basis import BasisExpansion
 from lcm.scm.constants import ASSERTED, RECOMPOSED_TAIL
 from lcm.scm.forest import break_cycles
+from lcm.scm.hidden import impute
 from lcm.scm.jacobian import slopes
 from lcm.scm.likelihood import Structure, cached_terms, posterior
 from lcm.scm.sampling import Links
@@ -35,13 +36,24 @@ class StructuralModel:
             sizes=self.sizes.to(device, dtype),
         )
 
-    def table(self, scenes: Scenes, dither: bool = False) -> Table:
-        return Table.of(self.expansion, scenes, self.sizes.dtype, dither=dither)
+    @property
+    def confounded(self) -> bool:
+        """Whether a hidden cause acts on anything."""
+        return any(self.structure.effects_of(each, self.expansion) for each in self.expansion.hidden)
+
+    def table(self, scenes: Scenes, dither: bool = False, hidden: Tensor | None = None) -> Table:
+        """Hidden causes take the given values [H, S], or else are imputed."""
+        table = Table.of(self.expansion, scenes, self.sizes.dtype, dither=dither)
+        if hidden is None:
+            return impute(self.structure, table)[0]
+        for variable, values in zip(self.expansion.hidden, hidden, strict=True):
+            table = table.with_variable(variable, values[table.scene].to(table.coded))
+        return table
 
     @torch.no_grad()
     def explain(self, scenes: Scenes) -> Inference:
         """Each scene's likelihood and relations."""
-        table = self.table(scenes)
+        table, surprise = impute(self.structure, Table.of(self.expansion, scenes, self.sizes.dtype))
         pairs, terms = table.pairs, cached_terms(table)
         log_likelihood, probability = posterior(self.structure, table, terms)
         dense = probability.new_zeros(*scenes.labels.shape, scenes.labels.shape[1], len(probability))
@@ -58,7 +70,7 @@ class StructuralModel:
             objects=replace(scenes, images=None),
             triples=assert_triples(dense, self.structure.forests()),
             probabilities=dense,
-            nll=table.per_scene(units.sum(0)) - log_likelihood,
+            nll=table.per_scene(units.sum(0)) - log_likelihood + surprise.sum(0),
             attribute_nll=table.per_scene((units - expected).T),
             forests=self.structure.forests(),
         )
@@ -79,7 +91,7 @@ class StructuralModel:
                 blocks[place] = inherited[target, :size, its.parent].T
         blocks[table.scene, table.slot, table.slot] = own[:, :size].permute(2, 0, 1)
         shared = own.new_zeros(count, slots, size, scenes.scene_values.shape[1])
-        shared[table.scene, table.slot] = own[:, size:-1].permute(2, 0, 1)
+        shared[table.scene, table.slot] = own[:, size : self.expansion.named].permute(2, 0, 1)
         rows = torch.cat(
             [shared.flatten(1, 2), blocks.transpose(2, 3).reshape(count, slots * size, slots * size)], dim=2
         )

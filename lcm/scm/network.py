@@ -81,5 +81,7 @@ class NetworkMechanism(Mechanism):
             weighted = radial(points, units.centres) * (units.mixing.T @ each.weights.mean(0))
             inner = table.slopes[list(units.inputs)] * units.relevance[:, None]
             owners = table.count.new_tensor([table.expansion.owners[feature] for feature in units.inputs])
-            rows[target] = rows[target].index_add(0, owners, (units.centres @ weighted - points * weighted.sum(0)) * inner)
+            rows[target] = rows[target].index_add(
+                0, owners, (units.centres @ weighted - points * weighted.sum(0)) * inner
+            )
         return torch.stack(rows)

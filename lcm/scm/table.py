@@ -14,6 +14,9 @@ from lcm.scm.basis import BasisExpansion
 from lcm.scm.forest import Pairs
 
 
+_PER_ROW = ("coded", "count", "fold", "dither", "block", "intervened")
+
+
 class Column(NamedTuple):
     """The product of two features, both of the object itself or both of its parent. Feature 0 is the constant."""
 
@@ -141,6 +144,13 @@ class Table:
         span, fresh = self.expansion.span(index), self.expansion.variables[index].features(values.nan_to_num())
         fresh = fresh * ~self.absent[index]
         vars(table).update(features=torch.cat([self.features[: span.start], fresh, self.features[span.stop :]]))
+        return table
+
+    def tiled(self, copies: int) -> Self:
+        """So many copies of its scenes in a row, without expanding them again. It must have one fold."""
+        along = {name: each for name, each in vars(self).items() if name in _PER_ROW and each is not None}
+        table = replace(self, **{name: each.tile(copies) for name, each in along.items()})
+        vars(table).update(features=self.features.tile(copies))
         return table
 
     def relabelled(self, labels: Tensor) -> Self:

@@ -7,6 +7,7 @@ from lcm.data.schema import Schema
 from lcm.discovery.moves import Candidate, Move
 from lcm.discovery.thresholds import FOLDS
 from lcm.model import Model
+from lcm.scm.hidden import impute
 from lcm.scm.likelihood import posterior
 from lcm.scm.table import Table
 
@@ -24,6 +25,6 @@ def earlier_relations(start: Model | None, found: Schema, scenes: Scenes) -> Mov
         return None
     model = start.structural
     table = Table.of(model.expansion, scenes.conformed(found, start.found), model.sizes.dtype, folds=FOLDS)
-    _, probability = posterior(model.structure, replace(table, folds=1))
+    _, probability = posterior(model.structure, impute(model.structure, replace(table, folds=1))[0])
     relations = zip(model.structure.relations, probability, strict=True)
     return Move((), *(Candidate(each.forest, chance) for each, chance in relations))

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from lcm.data.cleaning.summary import SampleSummary
 from lcm.data.scenes import Scenes
-from lcm.data.subsample import first_scenes
 from lcm.discovery import thresholds
 from lcm.discovery.constraints import make_constraints
 from lcm.discovery.gradient import GradientLearner, Terms
 from lcm.discovery.graphs import read_graph
 from lcm.discovery.learner import Learner, Step
+from lcm.discovery.sample import Sample
 from lcm.discovery.score import CrossValidatedScore
 from lcm.discovery.search import GreedySearch
 from lcm.distributed import SingleProcess
@@ -28,7 +28,6 @@ from lcm.scm.basis import fit_expansion
 from lcm.scm.likelihood import Structure, log_likelihood
 from lcm.scm.model import StructuralModel
 from lcm.scm.objective import structural_terms
-from lcm.scm.table import Table
 from lcm.settings import StructureSettings
 from lcm.training.context import Context
 from lcm.training.descent import descend
@@ -132,7 +131,9 @@ class Relax(Stage):
     def _minimise(self, rates: list[tuple[list[Tensor], float]], terms: Terms) -> Iterator[Step]:
         context, steps = self.context, self.context.recipe.structure.relax_steps
         groups, updates = [Group(*each) for each in rates], thresholds.UPDATES
-        return descend(context, groups, steps, lambda at: terms(at, context.state.multipliers), shares=True, updates=updates)
+        return descend(
+            context, groups, steps, lambda at: terms(at, context.state.multipliers), shares=True, updates=updates
+        )
 
 
 class Search(Stage):
@@ -141,30 +142,26 @@ class Search(Stage):
     name = "search"
 
     def steps(self) -> Iterator[Step]:
-        context, model, expansion = self.context, self.context.model, self.context.model.g_z.expansion
+        context, model = self.context, self.context.model
         assert context.state.estimate is not None
         constraints = context.constraints
         if model.graph.withheld:
             constraints = make_constraints(model.found, StructureSettings(paradigm="IF"))
-
-        def scored(scenes: Scenes) -> CrossValidatedScore:
-            table = Table.of(expansion, scenes, model.dtype, dither=True, folds=thresholds.FOLDS)
-            min_gain = context.recipe.structure.gain_floor(model.encoder.estimates and not model.graph.from_annotations)
-            return CrossValidatedScore(table, context.comm, constraints, min_gain, context.cleaned.design_effects)
-
-        few, part = context.sample, (whole := scored(context.sample))
-        if whole.objects > thresholds.WORTH_EXPLORING * thresholds.EXPLORED_OBJECTS:
-            part = scored(few := first_scenes(few, context.comm, thresholds.EXPLORED_OBJECTS))
-        inherited = earlier_relations(context.start, model.found, few)
-        learner: Learner = GreedySearch(context.state.estimate, part, whole, inherited)
+        min_gain = context.recipe.structure.gain_floor(model.encoder.estimates and not model.graph.from_annotations)
+        expansion, effects = model.g_z.expansion, context.cleaned.design_effects
+        sample = Sample(context.sample, expansion, model.dtype, context.comm, constraints, min_gain, effects)
+        inherited = earlier_relations(context.start, model.found, sample.first(thresholds.EXPLORED_OBJECTS).scenes)
+        learner: Learner = GreedySearch(context.state.estimate, sample, inherited)
         for step in learner.steps():
             context.state.estimate = learner.estimate
             yield step
-        structure = learner.estimate.structure
+        structure, hidden = learner.estimate.structure, learner.estimate.hidden
+        whole, _ = sample.imputed(structure, hidden)
         model.graph = model.graph.model_copy(update={"sample": self._summary(whole, structure)})
         if model.graph.from_annotations:
-            structure = with_reading_noise(structure, scored(context.readings()))
-        model.structural = replace(model.g_z, structure=structure.averaged(expansion))
+            readings, _ = replace(sample, scenes=context.readings()).imputed(structure, hidden)
+            structure = with_reading_noise(structure, readings)
+        model.structural = replace(model.g_z, expansion=whole.expansion, structure=structure.averaged(whole.expansion))
         self.read_graph()
 
     def _summary(self, score: CrossValidatedScore, structure: Structure) -> SampleSummary:
@@ -186,7 +183,8 @@ class Joint(Stage):
 
     def steps(self) -> Iterator[Step]:
         context, model, recipe = self.context, self.context.model, self.context.recipe
-        structure, encoder = model.g_z.structure, model.encoder
+        # Imputing hidden causes in every step would cost many times the step, so such a structure stays as it is.
+        structure, encoder = Structure(()) if model.g_z.confounded else model.g_z.structure, model.encoder
         groups = [
             Group(e.mechanism.parameters(), JOINT_RATE * math.exp(e.spread[0].item())) for e in structure.equations()
         ]
@@ -201,7 +199,7 @@ class Joint(Stage):
             batch, step = prefetcher.take(), recipe.perception.steps + update
             recompose = partial(model.g_z.recompose, salt=(Purpose.RECOMPOSITION, recipe.seed, step))
             own, objects = encoder.joint_losses(batch.scenes, batch.preprocessed, step, context.comm, recompose)
-            return own | self.structural_terms(next(annotated) if annotated else objects)
+            return own | (self.structural_terms(next(annotated) if annotated else objects) if structure.base else {})
 
         if groups:
             prefetcher = self._batches((recipe.perception if encoder.trainable else recipe.structure).batch_size)

@@ -25,7 +25,7 @@ CURVES: dict[str, Callable[[Numbers], Numbers]] = {
 LINKS: dict[str, Callable[[np.random.Generator, Any], Any]] = {
     "floor": lambda _, x: np.maximum(x, 0),
     "count": lambda generator, x: generator.poisson(np.exp(np.minimum(1 + 0.7 * x, 6))),
-    "growth": lambda _, x: np.exp(0.6 * x),
+    "growth": lambda _, x: np.exp(0.6 * np.minimum(x, 5)),
 }
 
 NOISES: dict[str, Callable[[np.random.Generator, int | None], Any]] = {  # all of variance 1 but the last

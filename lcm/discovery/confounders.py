@@ -1,0 +1,69 @@
+"""A first guess at a hidden cause: a factor of the noise that all the objects of a scene have in common."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from lcm.discovery import thresholds
+from lcm.discovery.em import EMState
+from lcm.discovery.score import CrossValidatedScore, Rows
+from lcm.scm.equation import Equation
+from lcm.scm.hidden import scene_uniform
+
+
+class SharedFactor:
+    """The combination of the attributes' noise with the greatest intraclass correlation ρ.
+
+    Under true relations alone, the noise of two objects is independent.
+    """
+
+    def __init__(self, score: CrossValidatedScore, state: EMState) -> None:
+        self.score, table, noise = score, score.table, _normal_scores(score, state)
+        noise = noise - (score.comm.sum(noise.sum(1)) / max(score.objects, 1))[:, None]
+        sums, self.pairs = table.per_scene(noise.T), max(score.total(table.count * (table.count - 1)), 1)
+        own, together = score.comm.sum(torch.stack([noise @ noise.T, sums.T @ sums])).cpu()
+        whiten = torch.linalg.cholesky(own / max(score.objects, 1) + 1e-3 * torch.eye(len(own))).inverse()
+        correlations, axes = torch.linalg.eigh(whiten @ (together - own) @ whiten.T / self.pairs)
+        found = score.comm.broadcast(torch.cat([correlations[-1:], whiten.T @ axes[:, -1]]))
+        self.correlation = min(max(float(found[0]), 0), thresholds.FIRST_SHARED[1])
+        self.sums = sums @ found[1:].to(sums)  # [S]
+
+    @property
+    def contingency(self) -> float:
+        """φ² = ρ² / (1 − ρ²): the dependence between two objects, were the factor normal."""
+        return self.correlation**2 / (1 - self.correlation**2)
+
+    @property
+    def promising(self) -> bool:
+        """Whether ρ² / 4 for each ordered pair, which is about what it gains, exceeds a penalty and chance."""
+        chance = len(self.score.expansion.effects) * self.score.design_effect
+        return self.pairs * self.correlation**2 / 4 > self.score.penalty(self.score.objects) + chance
+
+    def draw(self) -> Tensor:
+        """[S]: from its posterior."""
+        table, correlation = self.score.table, max(self.correlation, thresholds.FIRST_SHARED[0])
+        inflation, error = 1 + (table.count - 1) * correlation, scene_uniform(table, -1).clamp(1e-3, 1 - 1e-3)
+        mean = math.sqrt(correlation) * self.sums / inflation
+        return mean + ((1 - correlation) / inflation).sqrt() * torch.special.ndtri(error)
+
+
+def _normal_scores(score: CrossValidatedScore, state: EMState) -> Tensor:
+    """[effects, N] float64: of each object's noise, expected over its relations; 0 where it is unknown."""
+    table = score.table
+
+    def of(equation: Equation, rows: Rows) -> Tensor:
+        value = equation.mechanism(table, rows.subject, rows.parent)
+        quantile = equation.quantile(value, rows.pick(table.targets[equation.target]))
+        known = rows.pick(score.terms(state.structure.base_of(equation.target), False)).isfinite()
+        return torch.special.ndtri(quantile.clamp(1e-3, 1 - 1e-3)) * known
+
+    everyone = Rows(table, table.coded.new_ones(len(table)))
+    base = {each.target: of(each, everyone) for each in state.structure.base}
+    scores = dict(base)
+    for relation, posterior in zip(state.structure.relations, state.posterior, strict=True):
+        rows = Rows.related(table, posterior)
+        for each in relation.equations:
+            change = rows.per_object(rows.weight * (of(each, rows) - rows.pick(base[each.target])))
+            scores[each.target] = scores[each.target] + change
+    return torch.stack(list(scores.values())).double()
