@@ -165,7 +165,8 @@ class ParentSetSelector:
                 for cause, (fewer, _) in without.items()
             }
             optional = [cause for cause in doubtful if cause not in self.score.constraints.required[target]]
-            if not (weak := [cause for cause in optional if not gains[cause].exceeds(penalties[cause])]):
+            weak = [cause for cause in optional if not gains[cause].exceeds(penalties[cause])]
+            if not weak or (len(causes) == 1 and self._rank_dependence(target, weak[0], gaps) > penalties[weak[0]]):
                 own, kept = Cause(False, target), sorted(causes)
                 misfit = rounding_misfit(screen, own, kept) + selection_leak(screen, own, own, kept, predictors)
                 gaps |= self._selective(target, leaking.causes(self.score.expansion) if leaking else ())
@@ -174,6 +175,18 @@ class ParentSetSelector:
             if not leaking and leaks[weakest] and gains[weakest].exceeds(penalties[weakest] - leaks[weakest]):
                 leaking = form
             form, causes = without[weakest]
+
+    def _rank_dependence(self, target: int, cause: Cause, selective: frozenset[int]) -> float:
+        """Half the χ² of Spearman's correlation of two numbers, in nats. No misfit of an equation can hide it."""
+        table, variables = self.score.table, self.score.expansion.variables
+        if self.rows.parent is not None or any(variables[each].discrete for each in (target, cause.variable)):
+            return 0.0
+        seen = self.rows.seen(target, tuple(self._columns(cause, 1)))
+        weight = self._where_observed(selective).weight * seen
+        ranks = (variables[each].rank(table.filled[each]) for each in (target, cause.variable))
+        one, other = (each - self.score.total(weight * each) / max(self.score.total(weight), 1e-9) for each in ranks)
+        covariance = self.gain(one * other * seen, selective)
+        return (covariance.nats / max(covariance.error, 1e-9)) ** 2 / 2
 
     def _optimism(self, cause: Cause, target: int) -> float:
         """Features that are means of L levels in this very sample gain χ²_L / 2 on it, for each encoded output."""

@@ -47,7 +47,8 @@ def autocorrelation_times(correlations: Numbers) -> Numbers:
 def sorted_runs(keys: Numbers, categorical: NDArray[np.bool_]) -> NDArray[np.int64] | None:
     """If the scenes are sorted by one of `keys` [S, columns], either way round, the run [S] of each; else None.
 
-    Categories are sorted if each fills one run. Runs are those of equal keys, or one of all where few keys are equal.
+    Categories are sorted if each fills one run. Sorting may start again, as in sorted files that were
+    joined. Runs are those of equal keys, or whole passes where few keys are equal.
     """
     found = None
     for column, unordered in zip(keys.T, categorical, strict=True):
@@ -56,9 +57,11 @@ def sorted_runs(keys: Numbers, categorical: NDArray[np.bool_]) -> NDArray[np.int
         if 2 * seen.sum() < len(seen) or not steps.any():
             continue
         in_runs = unordered and np.count_nonzero(steps) < len(np.unique(column[seen])) <= len(steps) / 2
-        if in_runs or (steps >= 0).all() or (steps <= 0).all():
-            runs = np.r_[0, np.cumsum(steps != 0)][np.maximum(seen.cumsum() - 1, 0)]
-            runs *= runs[-1] * 2 * thresholds.SHORTEST_SILL_LAG < len(runs)
+        back = min(steps < 0, steps > 0, key=np.count_nonzero)
+        restarts = np.abs(steps[back]) > column[seen].std()
+        if in_runs or (restarts.all() and len(restarts) * thresholds.SHORTEST_PASS <= np.count_nonzero(steps)):
+            few = np.count_nonzero(steps) * 2 * thresholds.SHORTEST_SILL_LAG < len(seen)
+            runs = np.r_[0, np.cumsum(steps != 0 if few else back & (not in_runs))][np.maximum(seen.cumsum() - 1, 0)]
             found = runs if found is None or runs[-1] > found[-1] else found
     return found
 

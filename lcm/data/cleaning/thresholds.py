@@ -39,3 +39,4 @@ LARGEST_GROUP = 0.55  # A group with more of the scenes is cut into blocks, for 
 SILL_LAG, SHORTEST_SILL_LAG = 0.01, 4  # Where a sorted file's variogram is read: as a share of a run, and in scenes.
 SILL_RISE = 0.2  # The share of the variogram by which it may still rise there, besides what a trend gives,
 TREND_STEEPNESS = 10.0  # whose squared slope may be this many times that of the sorted column itself.
+SHORTEST_PASS = 12  # Different keys, on average, between two starts of a sorted order. Chance gives 2.
