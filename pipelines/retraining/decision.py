@@ -50,6 +50,26 @@ class Changes(BaseModel):
         ]
 
 
+class Regime(BaseModel):
+    """The shards that hold one set of mechanisms. Each is named by a digest of its name and contents."""
+
+    began: str | None = None
+    """The URL of its first shard; None for a registry's first regime."""
+    changed: list[str] = []
+    """The mechanisms whose residuals differ from the previous regime's. Empty unless it begins with this version."""
+    founding: list[str] = []
+    """The shards of its first version."""
+    later: list[str] = []
+    """Those that have joined them, in the order of their arrival."""
+    left_out: list[str] = []
+    """Those of other regimes, which are not trained on."""
+
+    def lines(self) -> list[str]:
+        if self.changed:
+            return [f"new regime from {self.began} on, seen in {', '.join(self.changed)}"]
+        return [f"the regime that began with {self.began} goes on"] if self.began else []
+
+
 class Decision(BaseModel):
     format: Literal[1] = 1
     version: str
@@ -59,3 +79,5 @@ class Decision(BaseModel):
     """Why it was rejected; None if it was published."""
     contests: list[Contest] = []
     changes: Changes = Changes()
+    regime: Regime | None = None
+    """What it was trained on. The next job goes on from the latest version's."""

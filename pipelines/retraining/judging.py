@@ -15,6 +15,7 @@ from lcm.model import Model
 from pipelines.retrain_settings import RetrainSettings
 from pipelines.retraining.changes import find_changes
 from pipelines.retraining.contest import contest
+from pipelines.retraining.corruption import signs_of_corruption
 from pipelines.retraining.decision import Decision
 from pipelines.retraining.views import names, shared_attributes, views
 
@@ -30,7 +31,7 @@ def judge(decision: Decision, current: Model, candidate: Model, source: Source, 
     From pixels the versions compete twice: in image space, and in likelihood on the objects that the candidate sees,
     since likelihoods are comparable only under one encoder.
     """
-    shared = shared_attributes(current, candidate)
+    shared, changed = shared_attributes(current, candidate), decision.regime.changed if decision.regime else []
     losses, sample = _score(current, candidate, source, shared)
     objects = max(float(losses["objects"].mean()), 1e-9)
     contests = []
@@ -43,12 +44,16 @@ def judge(decision: Decision, current: Model, candidate: Model, source: Source, 
         contests.append(contest("nats per object", before, after, settings.tolerance, settings.confidence, objects))
         for name, pair in zip(shared, losses["attributes"].transpose(2, 0, 1), strict=True):
             # With the roles exchanged, "worse" says that the current version no longer fits this attribute.
-            if contest(name, pair[1], pair[0], settings.tolerance, settings.confidence, objects).worse:
+            outdated = contest(name, pair[1], pair[0], settings.tolerance, settings.confidence, objects).worse
+            # The residuals have shown a change already, but at both ends of a new edge. Only its effect gains.
+            if outdated or (name in changed and np.mean(pair[0] - pair[1]) > settings.tolerance * objects):
                 refitted.append(name)
 
     objections = [str(each) for each in contests if each.worse]
     if candidate.graph.withheld and not current.graph.withheld:
         objections.append(f"it asserts no graph: {candidate.graph.withheld}")
+    if changed and (signs := list(signs_of_corruption(current, candidate, changed))):
+        objections.append(f"the new shards look corrupt: {', '.join(signs)}")
     if not contests:
         objections.append("it shares no attribute with the current version; other data needs another registry")
     changes = find_changes(current, candidate, sample, refitted)

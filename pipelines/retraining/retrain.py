@@ -18,6 +18,7 @@ from pipelines.data.prepared import prepare
 from pipelines.retraining.decision import Decision
 from pipelines.retraining.judging import FEWEST_SCENES, judge
 from pipelines.retraining.lease import Lease, Locked, hold
+from pipelines.retraining.regime import Selection, everything, select
 from pipelines.retraining.registry import Entry, Registry, State
 from pipelines.settings import Settings, override
 from pipelines.shards.listing import Settled, Shard, fingerprint, list_shards, settled_shards
@@ -35,6 +36,10 @@ class Outcome:
     def __str__(self) -> str:
         """The last line starts with the status."""
         return "\n".join([*self.notes, " ".join([self.status, *self.detail.splitlines()])])
+
+
+class _TooFewScenes(InputError):
+    """To compare two versions on. It is bad input, unless more scenes of a new regime are to be expected."""
 
 
 def retrain(settings: Settings, data: str, out: str, watch: Watch | None = None) -> Outcome:
@@ -60,8 +65,19 @@ def _retrain(settings: Settings, settled: Settled, registry: Registry, lease: Le
     previous = state.latest.version if state.latest else None
     current = lcm.load(registry.version(previous)) if previous else None
     settings = _in_mode_of(current, settings)
+    if current is not None and previous is not None and settings.retrain.regimes:
+        watch(Status("drift"))
+        selection = select(current, registry.version(previous), settled.shards, settings.data)
+    else:
+        selection = everything(settled.shards)
+    regime, notes = selection.regime, [*selection.notes, *selection.regime.lines()]
+    chosen = identity if len(selection.shards) == len(settled.shards) else fingerprint(selection.shards)
+    lease.renew()
+    if previous is not None and (reason := _why_not_yet(settings, selection, chosen, registry, previous)):
+        registry.tidy()
+        return Outcome("unchanged", f"({reason})", notes)
     # The same inputs give the same name, under which a killed job's training resumes.
-    inputs = json.dumps([identity, previous, settings.decisive()], sort_keys=True)
+    inputs = json.dumps([chosen, previous, settings.decisive()], sort_keys=True)
     version = f"{len(state.history) + 1:04}-{hashlib.sha256(inputs.encode()).hexdigest()[:8]}"
     registry.tidy(spare=version)
 
@@ -69,15 +85,17 @@ def _retrain(settings: Settings, settled: Settled, registry: Registry, lease: Le
         lease.check()
         watch(status)
 
-    decision = Decision(version=version, previous=previous, fingerprint=identity)
+    decision = Decision(version=version, previous=previous, fingerprint=identity, regime=regime)
     try:
-        decision = _try_out(decision, current, settings, settled.shards, registry, vigilant)
-    except InputError:
+        decision = _try_out(decision, current, settings, selection.shards, registry, vigilant)
+    except InputError as error:
         lease.renew()  # Losing the lock may be the cause: the new holder takes the candidate over.
+        if regime.changed and isinstance(error, _TooFewScenes):
+            return Outcome("unchanged", f"(the new regime has {error}; {previous} stays)", notes)
         raise
     lease.renew()
     record = decision.model_dump_json(indent=1).encode()
-    notes = [*map(str, decision.contests), *decision.changes.lines()]
+    notes += [*map(str, decision.contests), *decision.changes.lines()]
     if decision.objection is not None:
         storage.write(registry.rejected(f"{identity}.json"), record)
         outcome = Outcome("rejected", f"{version} ({decision.objection}); {previous} stays", notes)
@@ -110,6 +128,18 @@ def _why_not(settings: Settings, settled: Settled, identity: str, registry: Regi
     return None
 
 
+def _why_not_yet(settings: Settings, selection: Selection, chosen: str, registry: Registry, latest: str) -> str | None:
+    """`chosen` is the fingerprint of the selected shards."""
+    if settings.retrain.force:
+        return None
+    if RunFolder(registry.version(latest)).record().fingerprint == chosen:
+        return f"{latest} was trained on this regime's data"
+    needed = min(settings.retrain.regime_scenes, selection.earlier_scenes)
+    if selection.regime.changed and selection.scenes < needed:
+        return f"the new regime has too few scenes: {selection.scenes:,} of {needed:,}; {latest} stays"
+    return None
+
+
 def _in_mode_of(current: Model | None, settings: Settings) -> Settings:
     if current is None:
         return settings
@@ -135,7 +165,7 @@ def _try_out(
     size = current.schema.image_size if current else None
     data = prepare(shards, settings.data, settings.supervision, image_size=size)
     if current is not None and (held_out := data.counts["publication"]) < FEWEST_SCENES:
-        raise InputError(
+        raise _TooFewScenes(
             f"too few scenes: {held_out} are held out to compare versions on, and {FEWEST_SCENES} are needed"
         )
     try:

@@ -26,10 +26,13 @@ from pipelines.training.worker import Job, fit
 QUICK = {"structure.relax_steps": 10, "structure.joint_steps": 5, "structure.paradigm": "CRL"}
 
 
-def write_shard(path, seed, *, slope=1.0, shortcut=0.0, novel=False):
-    """Scenes of two objects with size → mass → speed. `novel` adds a label, a word, and a cause of speed."""
+def write_shard(path, seed, *, slope=1.0, shortcut=0.0, novel=False, scenes=1000, spoil=None):
+    """Scenes of two objects with size → mass → speed. `novel` adds a label, a word, and a cause of speed.
+
+    `spoil` gives attributes that replace an object's own.
+    """
     generator, members = np.random.default_rng(seed), []
-    for index in range(1000):
+    for index in range(scenes):
         objects = []
         for size, first, second, wind in generator.uniform(-1, 1, (2, 4)).tolist():
             mass = size + 0.7 * first
@@ -38,6 +41,7 @@ def write_shard(path, seed, *, slope=1.0, shortcut=0.0, novel=False):
             attributes = {"size": size, "mass": mass, "speed": speed, "colour": colour} | (
                 {"wind": wind} if novel else {}
             )
+            attributes |= spoil(generator) if spoil else {}
             objects.append({"label": generator.choice(["cube", "ball", "cone"][: 2 + novel]), "attributes": attributes})
         members.append((f"{seed}-{index}.json", json.dumps({"objects": objects}).encode()))
     storage.write(str(path), pack(members))
@@ -105,6 +109,14 @@ def replayed(seeds, monkeypatch):
     prepare, prepared = job.prepare, functools.cache(lambda *arguments: prepare(*arguments))
     monkeypatch.setattr(job, "prepare", lambda *arguments, image_size: prepared(*arguments))
     monkeypatch.setattr(job, "train", train)
+    select, selections = job.select, {}
+
+    def select_once(current, run, *rest):
+        if (version := storage.name(run)) not in selections:
+            selections[version] = select(current, run, *rest)
+        return selections[version]
+
+    monkeypatch.setattr(job, "select", select_once)
 
 
 def test_the_commands_on_s3(seeds, data, s3, lcm):
@@ -142,6 +154,84 @@ def test_a_changed_mechanism_is_reported_as_its_edge(registry, tmp_path, world, 
     write_shard(tmp_path / "new/5.tar", 5, **world)
     outcome = retrain(tmp_path / "new", registry)
     assert (outcome.status, outcome.notes[1:]) == ("published", lines)
+
+
+def trained_on(registry):
+    listed = json.loads(storage.read(f"{registry}/versions/{latest(registry)}/shards.json"))["shards"]
+    return [storage.name(shard["url"]) for shard in listed]
+
+
+def test_a_new_regime_is_learnt_alone_and_remembered(registry, data):
+    write_shard(data / "2.tar", 2, shortcut=1)
+    outcome = retrain(data, registry)
+    assert outcome.notes[0].startswith(f"new regime from {data / '2.tar'} on, seen in speed")
+    assert (outcome.status, outcome.notes[2:]) == ("published", ["appeared: size → speed (object)"])
+    assert pairs(load(registry).graph.edges) == {("size", "mass"), ("mass", "speed"), ("size", "speed")}
+    assert (trained_on(registry), decision(registry).regime.changed[0]) == (["2.tar"], "speed")
+
+    (data / "1.tar").unlink()
+    assert retrain(data, registry).status == "unchanged"
+    write_shard(data / "3.tar", 3, shortcut=1, scenes=300)
+    moved = data.rename(data.with_name("moved"))
+    assert retrain(moved, registry).status == "published"
+    regime = decision(registry).regime
+    assert (trained_on(registry), regime.began, regime.changed) == (["2.tar", "3.tar"], str(data / "2.tar"), [])
+
+
+def test_after_a_kill_a_new_regime_is_resumed_and_after_a_rollback_the_old_one_goes_on(registry, data):
+    def kill(status):
+        if status.task == "compare":
+            raise Killed
+
+    write_shard(data / "1.tar", 1, slope=-1)
+    with pytest.raises(Killed):
+        retrain(data, registry, kill)
+    (candidate,) = storage.children(f"{registry}/candidates")
+    assert (retrain(data, registry).detail, trained_on(registry)) == (candidate, ["1.tar"])
+
+    rollback(str(registry))
+    assert "rolled back" in retrain(data, registry).detail
+    write_shard(data / "2.tar", 2, scenes=300)
+    outcome = retrain(data, registry)
+    assert outcome.notes[0] == f"left out, as its mechanisms differ from those before and after: {data / '1.tar'}"
+    assert (trained_on(registry), decision(registry).regime.began) == (["0.tar", "2.tar"], None)
+
+
+def test_a_new_regime_waits_for_scenes_unless_shards_are_to_be_pooled(registry, data):
+    before = latest(registry)
+    write_shard(data / "1.tar", 1, slope=-1, scenes=40)
+    for changes in ({}, {"retrain.force": True}):
+        last = str(retrain(data, registry, **changes)).splitlines()[-1]
+        assert last.startswith("unchanged (the new regime has too few scenes")
+    assert latest(registry) == before
+    assert retrain(data, registry, **{"retrain.regimes": False, "retrain.tolerance": 9}).status == "published"
+    assert trained_on(registry) == ["0.tar", "1.tar"]
+
+
+def test_a_version_that_records_no_regime_founds_one(registry, seeds, data):
+    folder = registry / "versions" / latest(registry)
+    record = json.loads((folder / "decision.json").read_text())
+    del record["regime"]
+    (folder / "decision.json").write_text(json.dumps(record))
+    (folder / "shards.json").write_text((folder / "shards.json").read_text().replace(str(seeds / "data"), str(data)))
+    write_shard(data / "+.tar", 2, slope=-1, scenes=100)  # Its name comes first.
+    assert retrain(data, registry).notes[0].startswith(f"new regime from {data / '+.tar'} on")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "sign"),
+    [
+        (lambda random: {"mass": random.normal(), "speed": random.normal()}, "0 edges are left of 2"),
+        (lambda random: {"mass": random.normal(0, 0.7)}, "mass has lost all its edges"),
+        (lambda random: {"speed": 0.5}, "speed no longer varies"),
+    ],
+)
+def test_corrupt_shards_are_no_new_regime(registry, data, spoil, sign):
+    before = latest(registry)
+    write_shard(data / "1.tar", 1, scenes=600, spoil=spoil)
+    outcome = retrain(data, registry)
+    assert (outcome.status, latest(registry)) == ("rejected", before)
+    assert sign in outcome.detail
 
 
 def test_a_changed_relation_and_a_changed_scene_edge_are_reported(ray_session, tmp_path, monkeypatch):
