@@ -17,7 +17,7 @@ RIDGE = 1.0  # Of the propensity's regression. It keeps the weights finite, and 
 NEWTON_STEPS, NEWTON_TOLERANCE = 30, 1e-3  # Disjoint samples take about 15 steps, and others 4.
 SHORTLIST = 4  # A mechanism's largest differences that get a standard error. Leaving others out only loses power.
 BLOCKS = 16  # Runs of adjacent scenes on each side, which show dependence too weak to be seen at any one lag.
-SCENES_PER_FREEDOM = 4.0  # A long-run variance over two autocorrelation times has n / 4τ degrees of freedom.
+WINDOW = 10.0  # Autocorrelation times to a degree of freedom: a long-run variance sums about five on each side.
 
 # Change points.
 MOST_CUTS = 16  # Tried at once, evenly spaced. The search within each part then refines them.

@@ -74,7 +74,7 @@ def differences(
             variance, share, effect, scenes = np.array([side.dispersion(at, score, covariate) for side in sides]).T
             # With no change the sides are alike, so the larger estimates hold for both. A small side errs low.
             statistic = change[at, score, covariate] / np.sqrt(variance.max() * effect.max() * share.sum() + 1e-12)
-            freedom = scenes.sum() / effect.max() / thresholds.SCENES_PER_FREEDOM
+            freedom = scenes.sum() / (1 + thresholds.WINDOW * (effect.max() - 1))
             if 2 * stats.t.sf(statistic, freedom) * tested.sum() < level:
                 found[name] = max(float(statistic), found.get(name, 0))
     return found
