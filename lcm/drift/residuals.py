@@ -113,7 +113,8 @@ def _outside(model: Model, scenes: Scenes) -> torch.Tensor:
 
 def _legendre(quantiles: Numbers, degree: int) -> Numbers:
     """[..., degree]: orthonormal on uniform quantiles, without the constant."""
-    return np.polynomial.legendre.legvander(2 * quantiles - 1, degree)[..., 1:] * np.sqrt(2 * np.arange(degree) + 3)
+    polynomials = np.polynomial.legendre.legvander(2 * quantiles - 1, degree) * np.sqrt(2 * np.arange(degree + 1) + 1)
+    return np.asarray(polynomials[..., 1:], np.float64)
 
 
 def _features(values: Numbers, discrete: bool, degree: int) -> Numbers:

@@ -103,7 +103,7 @@ def _without_step(values: Numbers, shares: Numbers) -> Numbers:
 
 def _design_effect(terms: Numbers, scene: Indexes, group: Indexes) -> float:
     """The factor by which dependence raises the variance of Σ terms: the largest by scenes, groups and blocks."""
-    series = np.bincount(scene, terms)
+    series = np.bincount(scene, terms).astype(np.float64)
     serial = series @ series * autocorrelation_times(autocorrelations(series[:, None]))[0]
     clustered = (
         np.square(np.bincount(each, terms)).sum() for each in (group, scene * thresholds.BLOCKS // len(series))

@@ -33,7 +33,7 @@ change that counts."""
 @dataclass(frozen=True)
 class Selection:
     regime: Regime
-    shards: list[Shard]
+    shards: tuple[Shard, ...]
     notes: list[str] = field(default_factory=list)
     scenes: int = 0
     """Of a regime that begins now."""
@@ -42,7 +42,7 @@ class Selection:
 
 
 def everything(shards: Sequence[Shard]) -> Selection:
-    return Selection(Regime(founding=[fingerprint([shard]) for shard in shards]), list(shards))
+    return Selection(Regime(founding=[fingerprint([shard]) for shard in shards]), tuple(shards))
 
 
 def select(current: Model, run: str, shards: Sequence[Shard], settings: DataSettings) -> Selection:
@@ -62,7 +62,7 @@ def select(current: Model, run: str, shards: Sequence[Shard], settings: DataSett
     founding = [shard for shard in usable if digests[shard] in founders]
     batches = [founding] * bool(founding) + [[shard] for shard in usable[len(founding) :]]
 
-    kept, changed, notes, counts = usable, [], [], Counter[str]()
+    kept, changed, notes, counts = usable, list[str](), [], Counter[str]()
     if new and len(batches) > 1 and not current.graph.withheld:
         try:
             samples, counts = _sample(current, [usable[: -len(new)], new], settings)
@@ -82,7 +82,7 @@ def select(current: Model, run: str, shards: Sequence[Shard], settings: DataSett
         update={"changed": changed, "later": later, "left_out": regime.left_out + [digests[each] for each in dropped]}
     )
     scenes, earlier = (sum(counts[shard.url] for shard in part) for part in (kept, dropped))
-    return Selection(regime, [shard for shard in shards if shard in chosen], notes, scenes, earlier)
+    return Selection(regime, tuple(shard for shard in shards if shard in chosen), notes, scenes, earlier)
 
 
 def _remembered(run: str, digests: Mapping[Shard, str]) -> Regime:

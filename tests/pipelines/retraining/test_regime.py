@@ -48,9 +48,9 @@ def test_from_pixels(tmp_path):
     for number, world in enumerate([Tabletop(), Tabletop(), Repainted()]):
         write_pictures(tmp_path / f"data/{number}.tar", number, world, 150)
     run, shards = str(tmp_path / "pixels"), list_shards(str(tmp_path / "data"))
-    assert select(load(run), run, shards[:2], DataSettings()).shards == list(shards[:2])
+    assert select(load(run), run, shards[:2], DataSettings()).shards == shards[:2]
     selection = select(load(run), run, shards, DataSettings())
-    assert (selection.shards, selection.scenes, selection.earlier_scenes) == ([shards[2]], 150, 300)
+    assert (selection.shards, selection.scenes, selection.earlier_scenes) == (shards[2:], 150, 300)
     assert "hue" in selection.regime.changed
 
 
