@@ -1,0 +1,1 @@
+"""Retraining across a change of regime."""
