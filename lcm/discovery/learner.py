@@ -33,6 +33,7 @@ class Estimate:
     phase: int = 0  # the next of the search's plan
     settled: frozenset[str] = frozenset()  # the phases that have run on the present graph
     tests: tuple[EdgeTest, ...] = ()
+    flexible: bool = False  # whether splines misfit, so that mechanisms may be extended
     hidden: int = 0  # the number of hidden causes
     proposed: tuple[tuple[int, int], ...] = ()  # the gradient learner's edges, as (cause, effect)
 

@@ -14,17 +14,16 @@ from lcm.discovery.families import FamilyScores, allowed_in
 from lcm.discovery.learner import Estimate, Step
 from lcm.discovery.moves import Move, better, grow, revise
 from lcm.discovery.ordering import best_order, directions
-from lcm.discovery.parents import Causes
 from lcm.discovery.permutation import bar_proxies
 from lcm.discovery.sample import Sample
 from lcm.discovery.score import CrossValidatedScore
 from lcm.scm.likelihood import Structure
 from lcm.scm.mechanism import Cause
 
-_FIRST = ("order", "inherit", "order", "tighten", "order", "confound", "confound")
+_FIRST = ("order", "inherit", "order", "tighten", "order", "extend", "order", "confound", "confound")
 _ROUND = ("grow", "order", "revise", "order")
-PLAN = (*_FIRST, *_ROUND * thresholds.SEARCH_ROUNDS, "deconfound", "widen", "grow", "order", "test")
-"""Tight relations come before hidden causes, and those before loose relations, since each could pass for the next."""
+PLAN = (*_FIRST, *_ROUND * thresholds.SEARCH_ROUNDS, "deconfound", "extend", "widen", "grow", "order", "test")
+"""Tight relations come first, then misfit, hidden causes and loose relations, since each could pass for a later one."""
 _BETWEEN_OBJECTS = ("inherit", "tighten", "confound", "grow", "revise", "deconfound")
 _MOVES: dict[str, Callable[..., Iterator[EMState]]] = {
     "tighten": partial(grow, tight=True),
@@ -44,13 +43,9 @@ class GreedySearch:
     inherited: Move | None  # an earlier model's relations on the explored part, which are tried before any other
 
     def steps(self) -> Iterator[Step]:
-        part = self.whole.first(thresholds.EXPLORED_OBJECTS)
         while (start := self.estimate).phase < len(PLAN):
-            phase, sample = PLAN[start.phase], part if start.phase < PLAN.index("widen") else self.whole
-            idle = phase in _BETWEEN_OBJECTS and not (
-                sample.constraints.relations and sample.score().pairs and start.order
-            )
-            if idle or phase in start.settled:
+            phase, sample = PLAN[start.phase], self._sample(wide=start.phase >= PLAN.index("widen"))
+            if phase in start.settled or self._is_idle(phase, sample):
                 self.estimate = replace(start, phase=start.phase + 1)
                 continue
             score, first = _resumed(sample, start)
@@ -60,21 +55,41 @@ class GreedySearch:
                     yield self._step(score, state)
             elif phase == "inherit":
                 state = better(score, start.order, first, self.inherited)
-            elif phase == "widen" and sample is not part:
-                steps = thresholds.EM_STEPS if first.structure.relations else 1
-                state = run_em(score, first.structure, first.posterior, steps, released=start.order)
             elif phase == "order":
-                found, state = _reordered(FamilyScores(score, first, start.order), start)
+                found, state = _reordered(score, first, start)
+            elif phase == "extend":
+                found = replace(
+                    start, flexible=_misfits(*_resumed(self.whole.first(thresholds.FLEXIBLE_OBJECTS), start), start)
+                )
             elif phase == "confound":
                 found, score, state = yield from self._confounded(sample, score, first)
-            elif phase == "deconfound" and start.hidden:
+            elif phase == "deconfound":
                 score, state = self._deconfounded(sample)
-            elif phase == "test":
+            elif phase == "widen":
+                steps = thresholds.EM_STEPS if first.structure.relations else 1
+                state = run_em(score, first.structure, first.posterior, steps, released=start.order)
+            else:
                 found, score, state = yield from self._tested(score, first)
             changed = _edges(score, state) != _edges(score, first) if phase == "order" else state is not first
-            settled = (frozenset() if changed else start.settled) | ({phase} if found.hidden == start.hidden else set())
+            settled = frozenset() if changed or found.flexible != start.flexible else start.settled
+            settled |= {phase} if found.hidden == start.hidden else set()
             self.estimate = replace(found, structure=state.structure, phase=start.phase + 1, settled=settled)
             yield self._step(score, state)
+
+    def _sample(self, wide: bool) -> Sample:
+        """Networks cost too much for the whole sample."""
+        if self.estimate.flexible:
+            return self.whole.first(thresholds.EXPLORED_OBJECTS if wide else thresholds.FLEXIBLE_OBJECTS)
+        return self.whole if wide else self.whole.first(thresholds.EXPLORED_OBJECTS)
+
+    def _is_idle(self, phase: str, sample: Sample) -> bool:
+        estimate = self.estimate
+        if phase in _BETWEEN_OBJECTS:
+            related = sample.constraints.relations and sample.score().pairs and estimate.order
+            return not related or (phase == "deconfound" and not estimate.hidden)
+        if phase == "order":  # The last phase orders again, on fewer objects.
+            return estimate.flexible and estimate.phase > PLAN.index("widen")
+        return phase == "widen" and sample is self.whole.first(thresholds.EXPLORED_OBJECTS) is self._sample(wide=False)
 
     def _confounded(self, sample: Sample, score: CrossValidatedScore, state: EMState) -> Outcome:
         """With one hidden cause more, if that fits better."""
@@ -90,7 +105,7 @@ class GreedySearch:
             replace(state, structure=replace(state.structure, base=())),
         )  # Features have moved.
         for _ in range(thresholds.HIDDEN_ROUNDS):
-            rival, found = _reordered(FamilyScores(its, found, rival.order), rival)
+            rival, found = _reordered(its, found, rival)
             for _ in range(thresholds.IMPUTATIONS):
                 its, surprise = sample.imputed(found.structure, rival.hidden)
                 found = run_em(its, found.structure, found.posterior, 1, released=rival.order)
@@ -106,29 +121,27 @@ class GreedySearch:
         state = EMState.of(score, start.structure)
         for variable, surprise in zip(score.expansion.hidden, surprises, strict=True):
             its = sample.scored(score.table.with_variable(variable, torch.zeros_like(score.table.coded[0])))
-            without = _adopt(its, state, FamilyScores(its, state, start.order).structure(start.order))
+            without = _adopt(its, state, _families(its, state, start).structure(start.order))
             gain = score.gain(state.log_likelihood - surprise - without.log_likelihood)
             if not gain.exceeds(score.penalty(score.objects)):
                 score, state = its, without
         return score, state
 
     def _tested(self, score: CrossValidatedScore, state: EMState) -> Outcome:
-        """The last order, with every edge tested. Where splines misfit, mechanisms may now be extended."""
-        found = self.estimate
-        explored = _resumed(self.whole.first(thresholds.FLEXIBLE_OBJECTS), found)
-        if flexible := _flexible(*explored, found):  # Networks cost too much for the whole sample.
-            score, state = _resumed(self.whole.first(thresholds.EXPLORED_OBJECTS), found)
+        """The last order, with every edge tested."""
+        found, narrow = self.estimate, self._sample(wide=not self.estimate.flexible)
+        explored = (score, state) if narrow is self._sample(wide=True) else _resumed(narrow, found)
         for again in (False, True):  # Only now may a weak relation turn out to be backwards.
-            families = FamilyScores(*(explored if flexible else (score, state)), found.order, flexible)
-            order = best_order(families, found.order)
+            families = _families(*explored, found)
+            found = replace(found, order=(order := best_order(families, found.order)))
             yield self._step(score, state)
-            final = (FamilyScores(score, state, order, flexible) if flexible else families).final()
+            final = (families if families.score is score else _families(score, state, found)).final()
             bar_proxies(final, order)
             state = _adopt(score, state, final.structure(order))
             yield self._step(score, state)
             turns = directions(families, order)
             state, tests, turned = run_edge_tests(score, order, state, final, turns | directions(final, order, turns))
-            found = replace(found, order=order, tests=tests)
+            found = replace(found, tests=tests)
             if turned is None or again:
                 break
             explored = (score, state := turned)
@@ -144,24 +157,29 @@ def _resumed(sample: Sample, estimate: Estimate) -> tuple[CrossValidatedScore, E
     return score, EMState.of(score, estimate.structure)
 
 
-def _reordered(families: FamilyScores, estimate: Estimate) -> tuple[Estimate, EMState]:
-    order = best_order(families, estimate.order)
-    return replace(estimate, order=order), _adopt(families.score, families.state, families.structure(order))
+def _families(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> FamilyScores:
+    """Where mechanisms may be extended, they are also offered their neighbours in the gradient learner's graph."""
+    joined = {*estimate.proposed, *(edge[::-1] for edge in estimate.proposed)}
+    neighbours = {
+        each: frozenset(Cause(False, one) for one, other in joined if other == each) for each in estimate.order
+    }
+    return FamilyScores(score, state, estimate.order, neighbours if estimate.flexible else None)
 
 
-def _flexible(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> dict[int, Causes]:
-    """The gradient learner's neighbours of each attribute, if extensions show that some spline misfits; else nothing."""
-    order, joined = estimate.order, {*estimate.proposed, *(edge[::-1] for edge in estimate.proposed)}
-    flexible = {each: frozenset(Cause(False, cause) for cause, effect in joined if effect == each) for each in order}
-    plain, extended = (FamilyScores(score, state, order, each) for each in (None, flexible))
-    for target in order:
-        before, after = (
-            each.base[target].select(target, allowed_in(score, order, target)) for each in (plain, extended)
-        )
-        gain = plain.base[target].gain(after.fit.log_prob - before.fit.log_prob)
-        if gain.exceeds(max(thresholds.MISFIT * score.objects, score.threshold)):
-            return flexible
-    return {}
+def _reordered(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> tuple[Estimate, EMState]:
+    order = best_order(families := _families(score, state, estimate), estimate.order)
+    return replace(estimate, order=order), _adopt(score, state, families.structure(order))
+
+
+def _misfits(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> bool:
+    """Whether an extension clearly improves on the spline of some attribute."""
+    plain, extended = (_families(score, state, replace(estimate, flexible=each)) for each in (False, True))
+    for target in estimate.order:
+        allowed = allowed_in(score, estimate.order, target)
+        before, after = (each.base[target].select(target, allowed).fit.log_prob for each in (plain, extended))
+        if plain.base[target].gain(after - before).exceeds(max(thresholds.MISFIT * score.objects, score.threshold)):
+            return True
+    return False
 
 
 def _adopt(score: CrossValidatedScore, state: EMState, structure: Structure) -> EMState:
