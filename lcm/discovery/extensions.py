@@ -4,13 +4,12 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from lcm.discovery import thresholds
 from lcm.discovery.design import Design
 from lcm.discovery.fitting import Fit
 from lcm.discovery.forms import Form, columns_of
+from lcm.discovery.misfit import lack_of_fit, sums_of_squares
 from lcm.discovery.relevance import Kernel
 from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.scm.mechanism import Cause
@@ -56,7 +55,9 @@ def extend(
         gain, best = max(zip(gains, trials, strict=True), key=lambda each: each[0].nats)
         return best if gain.exceeds(penalty) else old
 
-    best = Extension()
+    best, negligible = Extension(), thresholds.MISFIT * score.total(rows.weight)
+    if not final and lack_of_fit(score, rows, fitted(best), causes).most < negligible:
+        return best
     if sum(not each.of_parent for each in causes) > 1:
         kernel = Kernel.fitted(score, rows, fitted(best).equation.target, causes, final)
         best = better(best, Extension(kernel), Extension(kernel, lean=True))
@@ -85,12 +86,3 @@ def _causes_of_spread(score: CrossValidatedScore, rows: Rows, fit: Fit, causes: 
             break
         causes -= {weakest}
     return causes
-
-
-def sums_of_squares(
-    score: CrossValidatedScore, design: Design, weight: Tensor, values: Tensor
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """XWXᵀ with a ridge, XWYᵀ and the diagonal of YWYᵀ, for `values` Y [outputs, rows], the same on every worker."""
-    sums = torch.cat([design.grams(weight).sum(0), design.moments(values * weight).sum(0)], dim=1)
-    sums, totals = (score.comm.sum(each.double()).cpu().numpy() for each in (sums, values.square() @ weight))
-    return sums[:, : len(design)] + thresholds.RIDGE * np.eye(len(design)), sums[:, len(design) :], totals

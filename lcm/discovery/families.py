@@ -8,11 +8,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from lcm.discovery.confidence import lack_of_fit
 from lcm.discovery.em import EMState, acting_on, effects, unrelated
 from lcm.discovery.fitting import Fit
 from lcm.discovery.forms import Form
 from lcm.discovery.learner import Order
+from lcm.discovery.misfit import lack_of_fit
 from lcm.discovery.parents import Causes, ParentSet, ParentSetSelector
 from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.scm.likelihood import Structure
@@ -69,6 +69,8 @@ class FamilyScores:
             each: ParentSetSelector(score, unrelated(score, state.posterior, each), flexible=flexible)
             for each in sorted({*groups.values()})
         }
+        if () in selectors:  # On all the objects nothing depends on the state, so its answers serve every phase.
+            selectors[()] = score.shared.setdefault(flexible is None, selectors[()])
         self.base = {target: selectors[group] for target, group in groups.items()}
         self.near = self._neighbours(order)
         self.barred: dict[int, Causes] = {}
@@ -115,7 +117,7 @@ class FamilyScores:
     def lack_of_fit(self, family: Family) -> float:
         """In nats, of its base equation."""
         if (fit := family.base.fit) not in self._misfits:
-            self._misfits[fit] = lack_of_fit(self.score, self.base[fit.equation.target].rows, fit)
+            self._misfits[fit] = lack_of_fit(self.score, self.base[fit.equation.target].rows, fit, family.base.causes).least
         return self._misfits[fit]
 
     def parent_sets(self, order: Order, target: int) -> list[tuple[ParentSet, ParentSetSelector]]:

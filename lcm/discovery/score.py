@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -56,6 +56,7 @@ class CrossValidatedScore:
         self.threshold = self.design_effect * math.log(
             max(2 * len(self.expansion.owners) * len(self.expansion.effects), 1) / thresholds.FALSE_ALARM
         )
+        self.shared: dict[object, Any] = {}  # results that its users keep for as long as it lives
         self.terms, self.missingness = cached_terms(table), Missingness(table, comm, self.threshold)
         own = [Cause(False, index) for index in range(len(self.expansion.variables))]
         inherited = [Cause(True, index) for index in range(self.expansion.attributes)]

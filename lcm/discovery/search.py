@@ -87,6 +87,8 @@ class GreedySearch:
         if phase in _BETWEEN_OBJECTS:
             related = sample.constraints.relations and sample.score().pairs and estimate.order
             return not related or (phase == "deconfound" and not estimate.hidden)
+        if phase == "extend":  # The second only asks whether relations and hidden causes have explained the misfit.
+            return estimate.phase > PLAN.index("extend") and not estimate.flexible
         if phase == "order":  # The last phase orders again, on fewer objects.
             return estimate.flexible and estimate.phase > PLAN.index("widen")
         return phase == "widen" and sample is self.whole.first(thresholds.EXPLORED_OBJECTS) is self._sample(wide=False)
