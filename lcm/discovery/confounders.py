@@ -1,6 +1,7 @@
 """A first guess at a hidden cause: a factor of the noise that all the objects of a scene have in common."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -21,28 +22,29 @@ class SharedFactor:
     def __init__(self, score: CrossValidatedScore, state: EMState) -> None:
         self.score, table, noise = score, score.table, _normal_scores(score, state)
         noise = noise - (score.comm.sum(noise.sum(1)) / max(score.objects, 1))[:, None]
-        sums, self.pairs = table.per_scene(noise.T), max(score.total(table.count * (table.count - 1)), 1)
+        sums, pairs = table.per_scene(noise.T), max(score.total(table.count * (table.count - 1)), 1)
         own, together = score.comm.sum(torch.stack([noise @ noise.T, sums.T @ sums])).cpu()
         whiten = torch.linalg.cholesky(own / max(score.objects, 1) + 1e-3 * torch.eye(len(own))).inverse()
-        correlations, axes = torch.linalg.eigh(whiten @ (together - own) @ whiten.T / self.pairs)
+        correlations, axes = torch.linalg.eigh(whiten @ (together - own) @ whiten.T / pairs)
         found = score.comm.broadcast(torch.cat([correlations[-1:], whiten.T @ axes[:, -1]]))
-        self.correlation = min(max(float(found[0]), 0), thresholds.FIRST_SHARED[1])
+        self.correlation = min(max(float(found[0]), 0), thresholds.MOST_SHARED)
         self.sums = sums @ found[1:].to(sums)  # [S]
 
-    @property
-    def contingency(self) -> float:
-        """φ² = ρ² / (1 − ρ²): the dependence between two objects, were the factor normal."""
-        return self.correlation**2 / (1 - self.correlation**2)
+    @cached_property
+    def gain(self) -> float:
+        """In nats, were all normal: −log det R / 2 for each scene, where R has ρ off its diagonal."""
+        others = (self.score.table.count - 1).clamp_min(0).double()
+        return -self.score.total((others * self.correlation).log1p() + others * math.log1p(-self.correlation)) / 2
 
     @property
     def promising(self) -> bool:
-        """Whether ρ² / 4 for each ordered pair, which is about what it gains, exceeds a penalty and chance."""
-        chance = len(self.score.expansion.effects) * self.score.design_effect
-        return self.pairs * self.correlation**2 / 4 > self.score.penalty(self.score.objects) + chance
+        """Whether that exceeds what chance, or a slight misfit of the relations, can give."""
+        chance = self.score.threshold + len(self.score.expansion.effects) * self.score.design_effect
+        return self.gain > max(chance, thresholds.MISFIT * self.score.objects)
 
     def draw(self) -> Tensor:
         """[S]: from its posterior."""
-        table, correlation = self.score.table, max(self.correlation, thresholds.FIRST_SHARED[0])
+        table, correlation = self.score.table, max(self.correlation, thresholds.FIRST_SHARED)
         inflation, error = 1 + (table.count - 1) * correlation, scene_uniform(table, -1).clamp(1e-3, 1 - 1e-3)
         mean = math.sqrt(correlation) * self.sums / inflation
         return mean + ((1 - correlation) / inflation).sqrt() * torch.special.ndtri(error)

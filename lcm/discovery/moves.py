@@ -38,31 +38,32 @@ class Move:
 
 
 def grow(score: CrossValidatedScore, order: Order, state: EMState, tight: bool = False) -> Iterator[EMState]:
-    """Add relations, or only `tight` ones, one at a time, each the better way round. Yields the state after every try."""
+    """Add relations one at a time, each the better way round. Yields the state after every try.
+
+    With `tight`, it stops at the first for which a cause that the whole scene shares might account.
+    """
     tried: set[frozenset[int]] = set()
     while len(state.structure.relations) < thresholds.MOST_RELATIONS:
         proposals, failures = Proposals(score, state), 0
-        bound = thresholds.TIGHT * SharedFactor(score, state).contingency if tight else 0.0
+        shared = SharedFactor(score, state).gain if tight else -torch.inf
         for proposal in proposals.ranked():
-            if (pair := frozenset((proposal.cause, proposal.effect))) in tried or (
-                tight and proposal.contingency < bound
-            ):
+            if (pair := frozenset((proposal.cause, proposal.effect))) in tried:
                 continue
             found = attempt(
                 score, order, state, Move((), Candidate(proposal.forest, proposals.posterior(proposal))), hopeful=True
             )
-            if found:
+            if found and found.over(state, score).nats > shared:
                 tried.add(pair)
                 last = len(found.structure.relations) - 1
                 for move in (reversal, _detachment):
                     found = better(score, order, found, move(score, found, last))
-            if found and found.over(state, score).exceeds(0):
+            if found and found.over(state, score).exceeds(max(thresholds.TIGHT * shared, 0)):
                 tried.discard(pair)
                 state = run_em(score, found.structure, found.posterior)
                 yield state
                 break
             yield state
-            if (failures := failures + 1) == thresholds.PATIENCE:
+            if (failures := failures + 1) == thresholds.PATIENCE or tight:
                 return
         else:
             return

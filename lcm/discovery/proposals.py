@@ -18,7 +18,6 @@ class Proposal:
     effect: int
     forest: int
     z_score: float
-    contingency: float  # φ²: the table's χ² beyond chance, per pair
 
 
 class Proposals:
@@ -56,13 +55,12 @@ class Proposals:
         self.covariance = _covariance(score, torch.stack(others))
 
     def ranked(self) -> list[Proposal]:
-        fine, coarse = _wald(self.counts, self.covariance), _wald(_coarse(self.counts), _coarse(self.covariance))
-        z_score = self.score.comm.broadcast(torch.maximum(_z_score(*fine), _z_score(*coarse))).tolist()
-        contingency = self.score.comm.broadcast((fine[0] - fine[1]) / self.counts.sum((2, 3)).clamp_min(1)).tolist()
+        scores = (_z_score(self.counts, self.covariance), _z_score(_coarse(self.counts), _coarse(self.covariance)))
+        z_score = self.score.comm.broadcast(torch.maximum(*scores)).tolist()
         proposals = [
-            Proposal(cause, effect, forest, value, excess)
-            for effect, forest, *rows in zip(self.effects, self.forests, z_score, contingency, strict=True)
-            for cause, value, excess in zip(self.effects, *rows, strict=True)
+            Proposal(cause, effect, forest, value)
+            for effect, forest, row in zip(self.effects, self.forests, z_score, strict=True)
+            for cause, value in zip(self.effects, row, strict=True)
             if value > NOTABLE and Cause(True, cause) in self.score.constraints.allowed[effect]
         ]
         return sorted(proposals, key=lambda proposal: -proposal.z_score)
@@ -105,15 +103,10 @@ def _covariance(score: CrossValidatedScore, others: Tensor) -> Tensor:
     return score.comm.sum(centred.mT @ centred) / pairs
 
 
-def _wald(counts: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
-    """Wald's χ² of independence, and its degrees of freedom."""
+def _z_score(counts: Tensor, covariance: Tensor) -> Tensor:
+    """Wald's χ² as a standard score, by Wilson and Hilferty's cube each."""
     excess, rows = counts - _independent(counts), counts.sum(-1, keepdim=True)
     variances, axes = torch.linalg.eigh(covariance)
     statistic = ((excess @ axes).square() / (rows * variances[:, None] + 1)).sum((-1, -2))
     freedom = (((counts.sum(-1) > 0).sum(-1) - 1) * ((counts.sum(-2) > 0).sum(-1) - 1)).clamp_min(1)
-    return statistic, freedom
-
-
-def _z_score(statistic: Tensor, freedom: Tensor) -> Tensor:
-    """A χ² as a standard score, by Wilson and Hilferty's cube root."""
     return ((statistic / freedom) ** (1 / 3) - 1 + 2 / (9 * freedom)) * freedom.sqrt() * math.sqrt(4.5)

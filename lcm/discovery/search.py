@@ -21,8 +21,8 @@ from lcm.scm.likelihood import Structure
 from lcm.scm.mechanism import Cause
 
 _FIRST = ("order", "inherit", "order", "tighten", "order", "extend", "order", "confound", "confound")
-_ROUND = ("grow", "order", "revise", "order")
-PLAN = (*_FIRST, *_ROUND * thresholds.SEARCH_ROUNDS, "deconfound", "extend", "widen", "grow", "order", "test")
+_ROUND = ("grow", "order", "deconfound", "revise", "order")
+PLAN = (*_FIRST, *_ROUND * thresholds.SEARCH_ROUNDS, "extend", "widen", "grow", "order", "test")
 """Tight relations come first, then misfit, hidden causes and loose relations, since each could pass for a later one."""
 _BETWEEN_OBJECTS = ("inherit", "tighten", "confound", "grow", "revise", "deconfound")
 _MOVES: dict[str, Callable[..., Iterator[EMState]]] = {
@@ -106,15 +106,16 @@ class GreedySearch:
             sample.scored(table),
             replace(state, structure=replace(state.structure, base=())),
         )  # Features have moved.
+        before = state.log_likelihood - sample.imputed(start.structure, start.hidden)[1].sum(0)
         for _ in range(thresholds.HIDDEN_ROUNDS):
             rival, found = _reordered(its, found, rival)
             for _ in range(thresholds.IMPUTATIONS):
                 its, surprise = sample.imputed(found.structure, rival.hidden)
                 found = run_em(its, found.structure, found.posterior, 1, released=rival.order)
             yield self._step(its, found)
-        surprise = surprise.sum(0) - sample.imputed(start.structure, start.hidden)[1].sum(0)
-        gain = its.gain(found.log_likelihood - surprise - state.log_likelihood)
-        return (rival, its, found) if gain.exceeds(score.penalty(score.objects)) else (start, score, state)
+            if not its.gain(found.log_likelihood - surprise.sum(0) - before).exceeds(score.penalty(score.objects)):
+                return start, score, state
+        return rival, its, found
 
     def _deconfounded(self, sample: Sample) -> tuple[CrossValidatedScore, EMState]:
         """Without the effects of each hidden cause that the relations have made needless."""

@@ -95,9 +95,9 @@ LEAST_FREE = 0.002  # The least prior share of objects with no parent, which kee
 SAME_EDGES_DOUBT, OTHER_EDGES_DOUBT = 1 / 2, 1 / 8  # The penalty per nat of entropy over a pair's predicate.
 
 # Hidden causes, by stochastic EM.
-TIGHT = 2.0  # A proposal is tight if its table shows this many times the dependence that a normal factor could give.
-FIRST_SHARED = (0.2, 0.9)  # The bounds of a first guess's intraclass correlation. EM leaves either end slowly.
-HIDDEN_ROUNDS, IMPUTATIONS = 2, 3  # Searches for a new cause's effects, and the draws and refits after each.
+TIGHT = 2.0  # A relation that stands in for a hidden cause gains about what a normal factor does, and no multiple.
+FIRST_SHARED, MOST_SHARED = 0.2, 0.98  # EM leaves a lower intraclass correlation slowly, and a higher is exact.
+HIDDEN_ROUNDS, IMPUTATIONS = 2, 2  # Searches for a new cause's effects, and the draws and refits after each.
 
 # Missing and rounded values.
 MOST_PREDICTORS = 12  # Features in the model of whether a variable is observed.
