@@ -54,7 +54,7 @@ def through_shards(path, schema=None):
     (path.parent / "shards/table.tar").write_bytes(pack(members))
     shards, survey = list_shards(str(path.parent / "shards")), Survey(DataSettings())
     for chunk in read_piece(Reading(DataSettings(), None), Piece(shards[0], 0)):
-        survey.add(chunk)
+        survey.add(chunk, verbatim=True)
     schema = schema or survey.schema("auto", None, "")
     return Scenes.concatenate([batch.scenes for batch in read_batches(shards, schema, DataSettings())]), schema
 
