@@ -50,7 +50,7 @@ def fit_equation(
         spread[1] *= scale_like is None or bool(scale_like.spread[1])
         equation = Equation(target, SplineMechanism(columns, weights), spread, flat)
         standard = (values - mechanism[0]) / equation.scale(mechanism)
-        equation = replace(equation, log_heights=_histogram(score, rows, standard, weight, normal).log())
+        equation = replace(equation, log_heights=fit_histogram(score, rows, standard, weight, normal).log())
     if not variable.discrete and variable.step and variable.step > thresholds.COARSE * float(spread[0].exp()):
         equation, log_prob = _censored(score, rows, equation, mechanism, weight)
     else:
@@ -107,7 +107,7 @@ def _regression(
     return weights, mechanism, torch.cat([spread[:1].log(), spread[1:]])
 
 
-def _histogram(score: CrossValidatedScore, rows: Rows, standard: Tensor, weight: Tensor, normal: bool) -> Tensor:
+def fit_histogram(score: CrossValidatedScore, rows: Rows, standard: Tensor, weight: Tensor, normal: bool) -> Tensor:
     """[folds, BINS + 1]: the other folds' histogram, smoothed as much as held-out likelihood likes best."""
     kernels, pilot = (each.to(standard.device) for each in _smoothers())
     folds, nodes = score.table.folds, noise.BINS + 1

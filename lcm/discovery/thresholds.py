@@ -75,5 +75,13 @@ LEAST_CORRECTED = 0.04  # Of the residuals' variance, when that of rounding is t
 LEAK_MARGIN = 2.0  # The formulas assume even errors of rounding and a normal selection; real ones leak more.
 LARGEST_LEAK = 0.5  # A squared partial correlation. Beyond it the first-order formula says nothing.
 
+# Regimes.
+LEAST_CHANGE = 0.02  # Per object, to count as another mechanism: a shift of a fifth of the noise. Misfit gives less.
+REFERENCE_REGIMES = 4  # The largest, which are tried as the usual one. Where changes are sparse, one of them is.
+REPLICATES = 8  # Regimes that show how far regimes drift. The furthest in every so many may be a real change.
+MOVED_ERRORS = 3.5  # Standard errors by which a regime moves a mean or a spread. Chance gives that once in 1,000.
+NEGLIGIBLE_SLOPE = 0.1  # In standard deviations. A regime refutes an edge if it shows the slope to be less,
+CAUSAL_SHARE = 0.25  # and less than this share of the correlation, so that a faint edge is not refuted for faintness.
+
 # Permutation tests.
 WEAK_EDGE = 0.05  # Per row. A stronger cause is not tested, for it may have no noise of its own to pass on.

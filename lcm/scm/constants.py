@@ -13,6 +13,8 @@ ENCODED_FEATURES, MOST_LEVEL_MEANS = 4, 96  # the levels' means of so many featu
 LEVELS_DIFFER = 3.0  # where their χ² is this many standard deviations above its mean,
 KEPT_CONTRASTS = 8  # and contrasts for so many of the commonest levels.
 ABSENT_BY_CHANCE = 1e-4  # Below this chance of never being recorded on a label, an attribute is absent there.
+MOST_REGIMES, FEWEST_IN_REGIME = 128, 10  # The commonest regimes have an indicator each, if each fold has 2 objects.
+NO_MASS = 1e-9  # A level with a smaller share was not in the sample.
 FARTHEST = 1e6  # Values are held within this, so that a product of two stays finite in float32.
 FINEST = 0.02  # The finest resolution. It keeps the likelihood of an exact function finite.
 
