@@ -75,9 +75,11 @@ def infer_frame(model: Inferring, frame: Any, *, allow_unlike: bool = False, **f
 
 
 def _inherited(fitted: TableOptions, names: Sequence[str]) -> dict[str, Any]:
-    """The options of the fit. The schema now says what to keep, and a column that was dropped need not be there."""
+    """The options of the fit. The schema now says what to keep, and only the columns that cut scenes must be there."""
     present = {name.strip().casefold() for name in fitted.columns or names}
-    return fitted.model_dump() | {"keep": (), "drop": [name for name in fitted.drop if name.casefold() in present]}
+    drop = [name for name in fitted.drop if name.casefold() in present]
+    gone = [role for role in ("regime", "intervened") if (getattr(fitted, role) or "").casefold() not in present]
+    return fitted.model_dump() | {"keep": (), "drop": drop} | dict.fromkeys(gone)
 
 
 def _relations(inference: Inference, first: int, table: ObjectTable, predicates: Sequence[str]) -> pd.DataFrame:

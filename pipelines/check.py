@@ -47,6 +47,7 @@ class Checked(BaseModel):
     regions: int
     """Scenes with boxes or given masks."""
     labels: dict[str, int]
+    regimes: dict[str, int]
     attributes: list[AttributeCount]
     scene_attributes: list[AttributeCount]
     image_sizes: dict[str, int]
@@ -68,6 +69,7 @@ class Checked(BaseModel):
             "annotated": f"{self.annotated:,} scenes",
             "regions": f"{self.regions:,} scenes" if self.regions else "",
             "labels": _counted(self.labels),
+            "regimes": _counted(self.regimes),
             "attributes": _attributes(self.attributes, self.objects),
             "scene attributes": _attributes(self.scene_attributes, self.scenes),
             "images": images,
@@ -112,6 +114,7 @@ def check(
         annotated=survey.annotated,
         regions=survey.regional,
         labels=_commonest_first(survey.labels),
+        regimes=_commonest_first(survey.regimes),
         attributes=_attribute_counts(survey.of_objects),
         scene_attributes=_attribute_counts(survey.of_scenes),
         image_sizes=_image_sizes(survey),

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lcm.composing.composition import Composition, place_of
 from lcm.data.scenes import Scenes
-from lcm.data.schema import Attribute
+from lcm.data.schema import Attribute, Schema
 from lcm.errors import InputError
 from lcm.inference import Triples
 from lcm.model import Model
@@ -20,7 +20,7 @@ from pipelines.data.quoted import read_numbers
 from pipelines.shards.images import decode_image, decode_mask, encode_png
 from pipelines.shards.limits import Limits
 from pipelines.shards.problems import Damage
-from pipelines.shards.records import decode_record
+from pipelines.shards.records import Record, decode_record
 from pipelines.shards.regions import Measured, measure_scene
 
 
@@ -32,22 +32,21 @@ def read_scene(url: str | os.PathLike[str], model: Model, limits: Limits = Limit
     url, found = storage.absolute(url), model.found
     storage.probe(url)
     data, images, measured = storage.read(url), None, None
-    labels: Sequence[str | None] = ()
-    objects: Sequence[Mapping[str, Any]] = ()
-    scene: Mapping[str, Any] = {}
+    record = Record(False, [], [], {})
     try:
         if url.lower().endswith(".json"):
             record = decode_record(data, limits)
-            labels, objects, scene = record.labels, record.attributes, record.scene
-            if not any(axis.name in values for values in objects for axis in found.attributes):
+            if not any(axis.name in values for values in record.attributes for axis in found.attributes):
                 raise Damage(f"no object has any of the attributes {', '.join(model.graph.attributes)}")
         elif model.schema.supervision == "attributes":
             raise Damage("the model was trained on attributes, so it needs a .json file")
         elif model.schema.supervision == "regions":
             measured = _measure(url, data, limits)
-            labels, objects, scene = measured.record.labels, measured.record.attributes, measured.record.scene
+            record = measured.record
         else:
             images = torch.tensor(decode_image(data, model.schema.image_size, limits.max_pixels).pixels)[None]
+        labels, objects, scene = record.labels, record.attributes, record.scene
+        regime = found.regimes.index(record.regime) if record.regime in found.regimes else -1
         return Scenes(
             identity=torch.zeros(1, dtype=torch.int64),
             count=torch.tensor([len(objects) if images is None else -1]),
@@ -59,6 +58,8 @@ def read_scene(url: str | os.PathLike[str], model: Model, limits: Limits = Limit
             images=images,
             regions=None if measured is None else torch.from_numpy(measured.regions)[None],
             instances=None if measured is None else torch.from_numpy(measured.instances)[None],
+            regime=torch.tensor([regime]) if found.regimes else None,
+            intervened=_intervened(record, model.schema) if record.intervened and model.schema.attributes else None,
         )
     except (Damage, InputError) as error:
         raise InputError(f"{url}: {error}") from None
@@ -103,6 +104,13 @@ def _measure(url: str, image: bytes, limits: Limits) -> Measured:
         raise Damage(f"the model reads regions, so it needs boxes in {stem}.json, or {stem}.instances.png")
     pixels = decode_image(image, None, limits.max_pixels).pixels
     return measure_scene(pixels, record, None if mask is None else decode_mask(mask, limits.max_pixels), limits)
+
+
+def _intervened(record: Record, schema: Schema) -> Tensor:
+    names = [axis.name for axis in (*schema.attributes, *schema.scene_attributes)]
+    if unknown := set[str]().union(*record.intervened).difference(names, record.scene, *record.attributes):
+        raise Damage(f"`intervened` names {min(unknown)!r:.40}, which is not one of {', '.join(names):.300}")
+    return torch.tensor([[[name in its for name in names] for its in record.intervened]])
 
 
 def _named(values: Sequence[float], axes: Sequence[Attribute]) -> dict[str, float | str | None]:

@@ -31,6 +31,8 @@ class Scenes:
     position: Tensor | None = None  # [S] int64, which rises in the order in which the scenes are stored
     regions: Tensor | None = None  # [S, K, F] float64, the objects' boxes or masks as measured: see `Regions`
     instances: Tensor | None = None  # [S, H, W] uint8, the given masks at the images' own size, if that is one
+    regime: Tensor | None = None  # [S] int64, into `Schema.regimes`; −1 without one, and past the end for another
+    intervened: Tensor | None = None  # [S, K, D + G] bool: the value's mechanism was changed from outside
 
     def __len__(self) -> int:
         return len(self.identity)
@@ -52,7 +54,16 @@ class Scenes:
             return self
         values = pad(self.values, (0, 0, 0, more), value=torch.nan)
         regions = None if self.regions is None else pad(self.regions, (0, 0, 0, more), value=torch.nan)
-        return replace(self, labels=pad(self.labels, (0, more), value=-1), values=values, regions=regions)
+        intervened = None if self.intervened is None else pad(self.intervened, (0, 0, 0, more))
+        labels = pad(self.labels, (0, more), value=-1)
+        return replace(self, labels=labels, values=values, regions=regions, intervened=intervened)
+
+    def intervened_throughout(self, slots: int) -> Tensor | None:
+        """[S, slots, D + G]: what was intervened on in all objects of a scene, and so in any that is found in it."""
+        if self.intervened is None:
+            return None
+        shared = (self.intervened | ~self.present[..., None]).all(1) & self.intervened.any(1)
+        return shared[:, None].expand(-1, slots, -1)
 
     @property
     def present(self) -> Tensor:
@@ -86,8 +97,18 @@ class Scenes:
     def conformed(self, old: Schema, new: Schema) -> Self:
         """From the axes of `old` to those of `new`, by name. What `old` lacks is missing."""
         labels = self.labels.new_tensor([*(_place(label, new.labels) for label in old.labels), -1])
+        regime, intervened = None, None
+        if self.regime is not None and new.regimes:
+            places = [_place(name, new.regimes) % (len(new.regimes) + 1) for name in old.regimes]
+            regime = self.regime.new_tensor([*places, len(new.regimes), -1])[self.regime]
+        if self.intervened is not None:
+            names = [each.name for each in (*old.attributes, *old.scene_attributes)]
+            places = [_place(each.name, names) for each in (*new.attributes, *new.scene_attributes)]
+            intervened = pad(self.intervened, (0, 1))[..., places]
         return replace(
             self,
+            regime=regime,
+            intervened=intervened,
             labels=labels[self.labels],
             values=_conform(self.values, old.attributes, new.attributes),
             scene_values=_conform(self.scene_values, old.scene_attributes, new.scene_attributes),
@@ -97,8 +118,16 @@ class Scenes:
     def concatenate(cls, batches: Sequence[Self]) -> Self:
         slots = max(batch.labels.shape[1] for batch in batches)
         batches = [batch.padded(slots) for batch in batches]
+        if any(batch.intervened is not None for batch in batches):
+            batches = [batch._with_intervened() for batch in batches]
         names = [field.name for field in fields(cls) if getattr(batches[0], field.name) is not None]
         return cls(**{name: torch.cat([getattr(batch, name) for batch in batches]) for name in names})
+
+    def _with_intervened(self) -> Self:
+        if self.intervened is not None:
+            return self
+        width = self.values.shape[2] + self.scene_values.shape[1]
+        return replace(self, intervened=self.labels.new_zeros(*self.labels.shape, width, dtype=torch.bool))
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         return type(self)(**{name: change(column) for name, column in vars(self).items() if column is not None})

@@ -38,3 +38,7 @@ class Schema(BaseModel):
     split: Split = Split()
     left_out: tuple[tuple[str, str], ...] = ()
     """Names among the data's attributes that are none, each with what it holds, such as ids or remarks."""
+    regimes: tuple[str, ...] = ()
+    """The conditions in which scenes were recorded. Mechanisms may differ between them."""
+    interventions: bool = False
+    """Whether scenes say which of their values were `intervened`."""

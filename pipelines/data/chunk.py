@@ -4,7 +4,7 @@ A chunk has its own names and words. It needs no `Schema`, so one pass both deco
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lcm.data.splits import Places
+from lcm.errors import InputError
 from pipelines.shards.problems import Damage, Problem
 from pipelines.shards.records import Values
 
@@ -65,6 +66,9 @@ class Chunk:
     truth: list[Truth] | None = None
     problems: list[Problem] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)
+    regimes: Column | None = None  # [S]
+    intervened: dict[str, list[int]] = field(default_factory=dict)
+    """By attribute, the objects among the N on which it was intervened."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -74,6 +78,11 @@ class Chunk:
         columns = len(self.labels.values) * (1 + len(self.attributes)) + len(self) * (8 + len(self.scene_attributes))
         columns += 0 if self.regions is None else self.regions.size
         return 16 * columns + (3 * len(self) * image_size[0] * image_size[1] if image_size else 0)
+
+
+def unknown_target(shard: str, name: str, known: Collection[str]) -> InputError:
+    """The error for a name in `intervened` that is no attribute."""
+    return InputError(f"{shard}: `intervened` names {name!r:.40}, which is not one of {', '.join(sorted(known)):.300}")
 
 
 def to_column(name: str, rows: Sequence[Any]) -> Column:

@@ -9,13 +9,13 @@ from lcm.data.frames.sharing import majority
 from lcm.data.frames.table import match_columns
 from lcm.data.schema import Attribute, Schema
 from lcm.errors import InputError
-from pipelines.data.chunk import Chunk, Column, to_column
+from pipelines.data.chunk import Chunk, Column, to_column, unknown_target
 from pipelines.shards.records import word
 
 
 def conformed(chunk: Chunk, schema: Schema) -> Chunk:
     """Each attribute is named, belongs to objects or scenes, and holds numbers or categories, as `schema` says."""
-    known = match_columns({*chunk.attributes, *chunk.scene_attributes}, schema)
+    known = match_columns({*chunk.attributes, *chunk.scene_attributes, *chunk.intervened}, schema)
     objects, scenes = (
         {known[name].name if name in known else name: column for name, column in columns.items()}
         for columns in (chunk.attributes, chunk.scene_attributes)
@@ -33,7 +33,11 @@ def conformed(chunk: Chunk, schema: Schema) -> Chunk:
         scenes[name] = Column(shared.to_numpy(zero_copy_only=False), categories)
     for columns, axes in ((objects, schema.attributes), (scenes, schema.scene_attributes)):
         columns |= {each.name: _as_known(columns[each.name], each) for each in axes if each.name in columns}
-    return replace(chunk, attributes=objects, scene_attributes=scenes)
+    intervened = {known[name].name if name in known else name: rows for name, rows in chunk.intervened.items()}
+    names = {*of_objects, *of_scenes, *objects, *scenes}
+    if of_objects and (unknown := intervened.keys() - names):
+        raise unknown_target(chunk.shard, min(unknown), names)
+    return replace(chunk, attributes=objects, scene_attributes=scenes, intervened=intervened)
 
 
 def _as_known(column: Column, attribute: Attribute) -> Column:

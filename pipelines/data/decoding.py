@@ -290,4 +290,12 @@ def _gather(shard: str, span: range, keys: list[str], records: list[Record], pla
     groups = [record.group for record in records]
     chunk = Chunk(None, shard, span, keys, places, groups, count, labels, columns[0], columns[1], [])
     chunk.annotated = len(np.unique(owners[valued]))
+    if any(regimes := [record.regime for record in records]):
+        chunk.regimes = to_column("regime", regimes)
+    first = 0
+    for record in records:
+        for row, names in enumerate(record.intervened, first):
+            for name in names:
+                chunk.intervened.setdefault(name, []).append(row)
+        first += len(record.labels)
     return chunk

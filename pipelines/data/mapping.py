@@ -76,7 +76,10 @@ class _Batcher:
             self.scenes += len(chunk)
             self.regional += chunk.regional
             self.annotated += chunk.annotated
-            table = Table([chunk], self._schema, int(chunk.count.max(initial=self._schema.max_objects)))
+            schema = self._schema.model_copy(
+                update={"interventions": bool(chunk.intervened and self._schema.attributes)}
+            )
+            table = Table([chunk], schema, int(chunk.count.max(initial=schema.max_objects)))
             labels = _written_labels(chunk)
             for first in range(0, len(chunk), self._size):
                 rows = slice(first, min(first + self._size, len(chunk)))

@@ -13,7 +13,7 @@ from lcm.data.schema import Schema, Supervision
 from lcm.data.splits import PARTS, Part, Places, Split
 from lcm.errors import InputError
 from pipelines.data.attributes import Names
-from pipelines.data.chunk import Chunk
+from pipelines.data.chunk import Chunk, unknown_target
 from pipelines.data.settings import DataSettings
 from pipelines.shards.images import Size
 
@@ -47,6 +47,8 @@ class Survey:
         self.scenes = self.objects = self.most_objects = self.pictured = self.annotated = 0
         self.occupied = self.unlisted = self.regional = 0
         self.labels: Counter[str] = Counter()
+        self.regimes: Counter[str] = Counter()
+        self._targets: dict[str, str] = {}  # The names in `intervened`, and a shard with each.
         self.sizes: Counter[Size] = Counter()
         self.ignored: Counter[str] = Counter()
         self.of_objects, self.of_scenes = Names(limits), Names(limits)
@@ -94,10 +96,13 @@ class Survey:
         self.annotated += chunk.annotated
         self.sizes.update(size for size in chunk.sizes if size)
         self.ignored += chunk.ignored
-        codes, words = chunk.labels
-        self.labels.update(dict(zip(words, np.bincount(codes[~np.isnan(codes)].astype(int)).tolist(), strict=True)))
-        if len(self.labels) > self._limits.max_words:
-            raise InputError(f"{chunk.shard}: more different labels than data.max_words = {self._limits.max_words}")
+        for what, counts, column in (("labels", self.labels, chunk.labels), ("regimes", self.regimes, chunk.regimes)):
+            if column is not None:
+                codes = column.values[~np.isnan(column.values)].astype(int)
+                counts.update(dict(zip(column.categories, np.bincount(codes).tolist(), strict=True)))
+            if len(counts) > self._limits.max_words:
+                raise InputError(f"{chunk.shard}: more different {what} than data.max_words = {self._limits.max_words}")
+        self._targets = dict.fromkeys(chunk.intervened, chunk.shard) | self._targets
         owners = chunk.places.take(np.repeat(np.arange(len(chunk)), chunk.count.clip(0)))
         self.of_objects.add(chunk.attributes, owners, chunk.shard, verbatim)
         self.of_scenes.add(chunk.scene_attributes, chunk.places, chunk.shard, verbatim)
@@ -107,6 +112,10 @@ class Survey:
         if lack := self._lack(mode):
             raise InputError(f"{where}: {lack}")
         valued, listed = mode in ("attributes", "regions", "anchored"), mode != "none"
+        interventions = valued and self._valued and bool(self._targets)
+        known = {*self.of_objects.values, *self.of_scenes.values}
+        if interventions and (unknown := self._targets.keys() - known):
+            raise unknown_target(self._targets[min(unknown)], min(unknown), known)
         return Schema(
             supervision=mode,
             attributes=self.of_objects.attributes if valued else (),
@@ -116,6 +125,8 @@ class Survey:
             image_size=None if mode == "attributes" else image_size,
             split=self.split,
             left_out=tuple(self.left_out.items()) if valued else (),
+            regimes=tuple(sorted(self.regimes)),
+            interventions=interventions,
         )
 
     @property

@@ -43,6 +43,9 @@ class Table:
         if schema.supervision == "regions":
             measured = [chunk.regions for chunk in chunks if chunk.regions is not None]
             self._regions = np.concatenate([*measured, np.full((1, FIELDS), np.nan)])
+        names = [each.name for each in (*schema.attributes, *schema.scene_attributes)]
+        self._regime = np.full(len(count), -1) if schema.regimes else None
+        self._intervened = np.zeros((objects + 1, len(names)), np.bool_) if schema.interventions else None
         first = 0
         for chunk, start in zip(chunks, self._chunk_starts, strict=True):
             rows = slice(first, first := first + len(chunk.labels.values))
@@ -50,6 +53,12 @@ class Table:
             _fill(self._values[rows], chunk.attributes, schema.attributes, chunk.shard)
             scene_rows = self._scene_values[start : start + len(chunk)]
             _fill(scene_rows, chunk.scene_attributes, schema.scene_attributes, chunk.shard)
+            if self._regime is not None and chunk.regimes is not None:
+                codes = np.nan_to_num(_recode(chunk.regimes, schema.regimes), nan=len(schema.regimes))
+                self._regime[start : start + len(chunk)] = np.where(np.isnan(chunk.regimes.values), -1, codes)
+            for at, name in enumerate(names):
+                if self._intervened is not None and name in chunk.intervened:
+                    self._intervened[rows][chunk.intervened[name], at] = True
 
     def take(self, rows: NDArray[np.int64]) -> Scenes:
         count = self._count[rows]
@@ -62,6 +71,8 @@ class Table:
             scene_values=torch.from_numpy(self._scene_values.take(rows, axis=0)),
             images=torch.from_numpy(self._take_images(rows, self._image_size)) if self._image_size else None,
             regions=None if self._regions is None else torch.from_numpy(self._regions.take(objects, axis=0)),
+            regime=None if self._regime is None else torch.from_numpy(self._regime[rows]),
+            intervened=None if self._intervened is None else torch.from_numpy(self._intervened.take(objects, axis=0)),
         )
 
     def _take_images(self, rows: NDArray[np.int64], size: tuple[int, int]) -> NDArray[np.uint8]:

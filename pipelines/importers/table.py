@@ -48,16 +48,20 @@ def _read(data: bytes, options: Options) -> ObjectTable:
 def _samples(table: ObjectTable) -> Iterator[Sample]:
     attributes, set_aside, starts = _records(table.attributes), _records(table.set_aside), table.starts.tolist()
     labels = [None] * len(attributes) if table.labels is None else table.labels.to_pylist()
-    objects = [
+    objects: list[dict[str, Any]] = [
         {"attributes": row} if label is None else {"label": label, "attributes": row}
         for label, row in zip(labels, attributes, strict=True)
     ]
+    for name, marked in table.intervened.items():
+        for row in marked.nonzero()[0]:
+            objects[row].setdefault("intervened", []).append(name)
+    regimes = None if table.regimes is None else table.regimes.to_pylist()
     times = None if table.times is None else table.times.tolist()
-    fields = (("scene", _records(table.scene_attributes)), ("group", table.groups), ("time", times))
+    fields = {"scene": _records(table.scene_attributes), "group": table.groups, "time": times, "regime": regimes}
     for at, key in enumerate(table.keys):
         rows = slice(starts[at], starts[at + 1])
         truth: dict[str, Any] = {"objects": objects[rows]}
-        for name, values in fields:
+        for name, values in fields.items():
             if values and values[at] is not None:
                 truth[name] = values[at]
         yield Sample(key, truth, record=truth | {"set_aside": set_aside[rows]} if set_aside else None)

@@ -14,7 +14,8 @@ from pipelines.shards.manifest import MANIFEST, UNFINISHED, Contents, Manifest, 
 from pipelines.shards.tar import pack
 
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
-_SHOWN = ("objects", "scene", "group", "time", "set_aside")
+_SHOWN = ("objects", "scene", "group", "time", "regime", "intervened", "set_aside")
+_ALWAYS = ("label", "intervened")  # Shown of an object that is not annotated.
 _OUTDATED = "another version of lcm wrote this, and read the source differently; choose a new folder"
 
 Progress = Callable[[int, int], None]
@@ -161,7 +162,7 @@ def _members(sample: Sample, annotated: bool) -> list[tuple[str, bytes | None]]:
     if sample.image and not annotated:
         shown.pop("scene", None)
     if sample.image and not annotated and "objects" in shown:
-        shown |= {"objects": [{"label": item["label"]} if "label" in item else {} for item in shown["objects"]]}
+        shown["objects"] = [{name: item[name] for name in _ALWAYS if name in item} for item in shown["objects"]]
     record, truth = (orjson.dumps(part, option=_NUMPY) if part else None for part in (shown, sample.truth))
     masks = [("mask.png", sample.mask), ("instances.png", sample.instances if annotated else None)]
     return [(sample.ending, sample.image), ("json", record), ("truth.json", truth), *masks]

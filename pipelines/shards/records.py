@@ -29,6 +29,9 @@ class Record(NamedTuple):
     time: float = math.nan
     boxes: Sequence[Any] = ()
     """As they are written. Only a mode that reads them checks them."""
+    regime: str | None = None
+    intervened: Sequence[Sequence[str]] = ()
+    """For each object, the names that it or its scene lists. Empty if none does."""
 
 
 def parse_json(data: bytes) -> Any:
@@ -105,15 +108,28 @@ def _record(content: Any, limits: Limits) -> Record:
     scene = content.get("scene")
     scene = {} if isinstance(scene, str | int) else flatten(scene, most)  # Other tools put the scene's name there.
     group, time = word(content.get("group"), "`group`"), _time(content.get("time"))
+    regime, shared = word(content.get("regime"), "`regime`"), _intervened(content.get("intervened"))
     if objects is None:
-        return Record(False, [], [], scene, group, time)
+        return Record(False, [], [], scene, group, time, (), regime)
     if type(objects) is not list or not {dict}.issuperset(map(type, objects)):
         raise Damage(f'`objects` must be a list of {{"label": ..., "attributes": ...}}, but is {reprlib.repr(objects)}')
     if len(objects) > limits.max_objects:
         raise Damage(f"{len(objects):,} objects are over the limit data.max_objects = {limits.max_objects}")
     labels = [word(item.get("label")) for item in objects]
     attributes = [flatten(item.get("attributes"), most) for item in objects]
-    return Record(True, labels, attributes, scene, group, time, [item.get("box") or None for item in objects])
+    boxes, own = [item.get("box") or None for item in objects], [item.get("intervened") for item in objects]
+    intervened = [shared + _intervened(each) for each in own] if shared or any(own) else []
+    return Record(True, labels, attributes, scene, group, time, boxes, regime, intervened)
+
+
+def _intervened(value: Any) -> list[str]:
+    """A list of names, or one text with names joined by `;`."""
+    if not value:
+        return []
+    names = [name.strip() for name in value.split(";")] if type(value) is str else value
+    if type(names) is not list or not {str}.issuperset(map(type, names)):
+        raise Damage(f"`intervened` must be a list of attributes' names, but is {reprlib.repr(value)}")
+    return [name for name in names if name]
 
 
 def _time(value: Any) -> float:

@@ -32,6 +32,10 @@ class TableOptions(Section):
     """The column that names the clip, subject or the like whose scenes depend on each other."""
     time: Name = None
     """The column that orders a group's scenes. The rows of one group and time are a scene."""
+    regime: Name = None
+    """The column that names the condition, site or period of each scene. Mechanisms may differ between regimes."""
+    intervened: Name = None
+    """The column that names each row's attributes whose mechanism was changed from outside, as A;B."""
     drop: Names = ()
     """Columns to leave out, as A,B."""
     keep: Names = ()

@@ -31,7 +31,7 @@ def partition(sheet: Sheet, roles: Mapping[str, str], times: Column | None, free
     neither names nor times, each row is a scene.
     """
     scene, group = roles.get("scene"), roles.get("group")
-    parts = [_names(sheet.columns[scene])] if scene else []
+    parts = [written_names(sheet.columns[scene])] if scene else []
     if scene and (row := pc.index(parts[0].is_null(), True).as_py()) >= 0:
         raise InputError(f"{sheet.place(row)} names no scene")
     if times is not None and not (parts and is_constant_within(times, codes_of(parts[0]))):
@@ -39,7 +39,7 @@ def partition(sheet: Sheet, roles: Mapping[str, str], times: Column | None, free
         parts.append(as_names(times))
     scenes = joint_codes(map(codes_of, parts)) if parts else np.arange(sheet.height)
     group = group or (find_recording(free, scenes) if parts else None) or find_group(free, scenes)
-    groups = None if group is None else _names(free.get(group, sheet.columns[group]))
+    groups = None if group is None else written_names(free.get(group, sheet.columns[group]))
     if not parts:
         return Partition([f"{row:09d}" for row in range(sheet.height)], scenes, groups, group)
     if group and groups is not None and (not scene or not is_constant_within(groups, scenes)):
@@ -54,7 +54,7 @@ def partition(sheet: Sheet, roles: Mapping[str, str], times: Column | None, free
     return Partition(keys, scenes, groups, group)
 
 
-def _names(column: Column) -> Column:
+def written_names(column: Column) -> Column:
     """Only an empty cell names nothing: `NA` may be a name."""
     if is_text(column):
         column = pc.utf8_normalize(pc.utf8_trim_whitespace(column), "NFC")

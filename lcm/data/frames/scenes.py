@@ -25,6 +25,7 @@ def to_scenes(table: ObjectTable, schema: Schema | None = None) -> tuple[Scenes,
     """
     count, objects = np.diff(table.starts), len(table.rows)
     labels = pa.nulls(objects, pa.string()) if table.labels is None else table.labels
+    regimes = pa.nulls(len(table), pa.string()) if table.regimes is None else table.regimes
     places = Places(
         identities(table.keys),
         group_identities(table.groups or [None] * len(table)),
@@ -38,18 +39,27 @@ def to_scenes(table: ObjectTable, schema: Schema | None = None) -> tuple[Scenes,
         labels=_categories("label", labels),
         max_objects=int(count.max()),
         split=Split.of(places),
+        regimes=_categories("regime", regimes),
+        interventions=bool(table.intervened),
     )
     present = np.arange(max(schema.max_objects, count.max())) < count[:, None]
     padded_labels = np.full(present.shape, -1)
     padded_labels[present] = np.nan_to_num(_codes(labels, schema.labels), nan=-1)
     values = np.full((*present.shape, len(schema.attributes)), np.nan)
     values[present] = _matrix(table.attributes, schema.attributes, objects)
+    axes = (*schema.attributes, *schema.scene_attributes)
+    intervened = np.zeros((*present.shape, len(axes)), np.bool_)
+    for at, attribute in enumerate(axes):
+        intervened[present, at] = table.intervened.get(attribute.name, False)
+    regime = np.where(regimes.is_valid(), np.nan_to_num(_codes(regimes, schema.regimes), nan=len(schema.regimes)), -1)
     scenes = Scenes(
         **{name: torch.tensor(column) for name, column in places._asdict().items()},
         count=torch.from_numpy(count),
         labels=torch.from_numpy(padded_labels),
         values=torch.from_numpy(values),
         scene_values=torch.from_numpy(_matrix(table.scene_attributes, schema.scene_attributes, len(count))),
+        regime=torch.from_numpy(regime).long() if schema.regimes else None,
+        intervened=torch.from_numpy(intervened) if table.intervened else None,
     )
     return scenes, schema
 

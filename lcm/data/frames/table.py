@@ -15,7 +15,7 @@ from lcm.data.frames import identifiers, layout
 from lcm.data.frames.cells import as_categories, as_names, read_values, tidy
 from lcm.data.frames.codes import Codes, codes_of, first_rows, joint_codes
 from lcm.data.frames.options import TableOptions
-from lcm.data.frames.partition import Partition, partition
+from lcm.data.frames.partition import Partition, partition, written_names
 from lcm.data.frames.sharing import is_shared, majority
 from lcm.data.frames.sheet import (
     MAX_ATTRIBUTES,
@@ -31,6 +31,7 @@ from lcm.data.frames.sheet import (
 from lcm.data.schema import Attribute, Schema
 from lcm.errors import InputError
 
+ROLES = ("scene", "label", "group", "time", "regime", "intervened")
 _USUAL_NAMES = {
     "scene": ("scene", "sceneid", "scenename", "sceneindex", "sceneno", "scenenumber", "imageid", "image"),
     "label": ("label", "class"),
@@ -54,12 +55,14 @@ class ObjectTable:
     """Columns that look like ids in this table, but may be attributes to a model that was trained on a longer one."""
     groups: list[str | None] | None  # [S]
     times: NDArray[np.float64] | None  # [S]
+    regimes: Column | None  # [S]
+    intervened: dict[str, NDArray[np.bool_]]  # [N], for the attributes that are intervened on somewhere
     left_out: dict[str, int]
     """How many cells or rows were left out, by the reason."""
     units: dict[str, str]
     """Of the columns that held times, or numbers with a unit."""
     roles: dict[str, str]
-    """The columns that were taken as `scene`, `label`, `group` and `time`, where there is one."""
+    """The columns that were taken for each of `ROLES`, where there is one."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -79,6 +82,8 @@ class ObjectTable:
             set_aside=_take(self.set_aside, objects),
             groups=None if self.groups is None else self.groups[scenes],
             times=None if self.times is None else self.times[scenes],
+            regimes=None if self.regimes is None else self.regimes.take(np.arange(first, last)),
+            intervened={name: marked[objects] for name, marked in self.intervened.items()},
         )
 
 
@@ -104,6 +109,7 @@ def read_sheet(sheet: Sheet, options: TableOptions, schema: Schema | None = None
     reader = _Reader(sheet, options, schema)
     labels = reader.labels()
     times = reader.times()
+    intervened = reader.intervened()
     cut = reader.partition(times)
     reader.parse()
     order = np.argsort(cut.scenes, kind="stable")
@@ -119,6 +125,8 @@ def read_sheet(sheet: Sheet, options: TableOptions, schema: Schema | None = None
         _take(reader.set_aside, order),
         None if cut.groups is None else cut.groups.take(firsts).to_pylist(),
         None if times is None else times.to_numpy()[firsts],
+        reader.regimes(cut),
+        {name: marked[order] for name, marked in intervened.items() if name in attributes | scene_attributes},
         reader.left_out,
         reader.units,
         reader.roles,
@@ -133,6 +141,7 @@ class _Reader:
         self.left_out = {what: count for what, count in sheet.left_out.items() if count}
         self.set_aside: dict[str, Column] = {}
         self.units: dict[str, str] = {}
+        self._written = list(sheet.columns)
         self._sheet, self._columns = self._usable_columns(sheet)
         self.rows = self._keep_object_rows()
         self._known = match_columns(self._columns, schema) if schema else {}
@@ -149,6 +158,32 @@ class _Reader:
         times, self.units = read_values(self._sheet, {name: self._columns[name]}, self._options, [name])
         self._sheet.refuse(name, times[name].is_null(), "is no time, which --time needs in every row")
         return times[name]
+
+    def intervened(self) -> dict[str, NDArray[np.bool_]]:
+        """By attribute, the rows [N] that name it. A column that is left out may be named too."""
+        if not (column := self.roles.get("intervened")):
+            return {}
+        known = (*self._schema.attributes, *self._schema.scene_attributes) if self._schema else ()
+        names = {*self._written, *self._columns, *(each.name for each in known)} - {*self.roles.values()}
+        cells = as_names(self._columns[column]).fill_null("").dictionary_encode()
+        codes, listing = cells.indices.to_numpy(), dict[str, list[int]]()
+        for code, cell in enumerate(cells.dictionary.to_pylist()):
+            for wanted in filter(None, map(str.strip, cell.split(";"))):
+                if not (name := _find(wanted, names)):
+                    why = f"names {wanted!r:.40}, which is not one of {', '.join(sorted(names)):.300}"
+                    self._sheet.refuse(column, codes == code, why)
+                else:
+                    listing.setdefault(self._known[name].name if name in self._known else name, []).append(code)
+        return {name: np.isin(codes, listing[name]) for name in sorted(listing)}
+
+    def regimes(self, cut: Partition) -> Column | None:
+        if not (column := self.roles.get("regime")):
+            return None
+        names, firsts = written_names(self._sheet.columns[column]), first_rows(cut.scenes)
+        codes = codes_of(names)
+        why = "differs from the first row of its scene; if scenes are named afresh in each regime, add --group"
+        self._sheet.refuse(column, codes != codes[firsts][cut.scenes], why)
+        return names.take(firsts)
 
     def partition(self, times: Column | None) -> Partition:
         self._columns = {name: each for name, each in self._columns.items() if name not in self.roles.values()}
@@ -300,8 +335,8 @@ def match_columns(names: Collection[str], schema: Schema) -> dict[str, Attribute
 
 
 def _roles(names: Collection[str], options: TableOptions, kept: Collection[str]) -> dict[str, str]:
-    """The columns of the roles `scene`, `label`, `group` and `time`, where there is one."""
-    given = {role: getattr(options, role) for role in ("scene", "label", "group", "time")}
+    """The columns of the `ROLES`, where there is one."""
+    given = {role: getattr(options, role) for role in ROLES}
     roles = {role: _choose([wanted], names, f"--{role}")[0] for role, wanted in given.items() if wanted}
     free = {identifiers.plain_name(name): name for name in list(names)[::-1] if name not in {*roles.values(), *kept}}
     for role, usual in _USUAL_NAMES.items():
