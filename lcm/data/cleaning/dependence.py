@@ -38,7 +38,8 @@ def find_dependence(scenes: Scenes, schema: Schema) -> Dependence:
     noise = signatures.noise_autocorrelations(order)
     own = np.median(np.minimum(noise, correlations[:, ::MOMENTS]), axis=1)  # A slow cause makes no scene redundant.
     stride = max(min(int(np.argmax(own < thresholds.REDUNDANT)), len(kept) // thresholds.FEWEST_KEPT), 1)
-    block[kept], block[order[::stride]] = -1, _blocks(group[::stride], max(times.max(), reach / 2) / stride)
+    blocks = _blocks(group[::stride], signatures.strata[order[::stride]], max(times.max(), reach / 2) / stride)
+    block[kept], block[order[::stride]] = -1, blocks
     shared = max(2 * float((own[::stride] ** 2).sum()) - 1, len(kept) / stride / clusters, 1)
     effects = signatures.design_effects(order, noise, times, stride).clip(shared)
     return Dependence(block, len(scenes) - len(kept), min(clusters, len(kept) / float(np.median(times))), effects)
@@ -67,12 +68,20 @@ def _as_series(
     return max(found, key=lambda each: serial.autocorrelation_times(each[2]).sum())
 
 
-def _blocks(group: Indexes, time: float) -> Indexes:
-    """[S]: consecutive blocks of whole groups, numbered from 0, given the longest autocorrelation time."""
-    count = np.clip(len(group) // (thresholds.BLOCK_LENGTH * time), thresholds.FEWEST_BLOCKS, thresholds.MOST_BLOCKS)
-    _, first, group, sizes = np.unique(group, return_index=True, return_inverse=True, return_counts=True)
-    start = np.where(sizes[group] > thresholds.LARGEST_GROUP * len(group), np.arange(len(group)), first[group])
-    return np.unique(start * count // len(group), return_inverse=True)[1]
+def _blocks(group: Indexes, strata: Indexes, time: float) -> Indexes:
+    """[S]: blocks of consecutive whole groups, numbered from 0, given the longest autocorrelation time.
+
+    Unless a group spans strata, each block takes a run from every stratum, so that each fold sees every regime.
+    """
+    strata = strata * (len(np.unique([group, strata], axis=1).T) == len(np.unique(group)))
+    length, block = np.median(np.bincount(strata)[strata]), np.zeros(len(group))
+    count = np.clip(length // (thresholds.BLOCK_LENGTH * time), thresholds.FEWEST_BLOCKS, thresholds.MOST_BLOCKS)
+    for stratum in np.unique(strata):
+        rows = np.flatnonzero(strata == stratum)
+        _, first, own, sizes = np.unique(group[rows], return_index=True, return_inverse=True, return_counts=True)
+        start = np.where(sizes[own] > thresholds.LARGEST_GROUP * len(rows), np.arange(len(rows)), first[own])
+        block[rows] = (start * count // len(rows) + stratum) % count
+    return np.unique(block, return_inverse=True)[1]
 
 
 def _rank_within(group: Indexes) -> Indexes:

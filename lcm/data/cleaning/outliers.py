@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lcm.data.cleaning import thresholds
+from lcm.data.cleaning.strata import find_strata
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
 
@@ -28,9 +29,12 @@ class Fences:
     sentinels: Tensor  # [D + G, most, 2] float64: intervals within the bounds, padded with NaN
 
     def __call__(self, scenes: Scenes) -> Scenes:
-        """The scenes with outlying cells missing."""
+        """The scenes with outlying cells missing. An intervened value may be anything."""
         size = scenes.values.shape[2]
         own, shared = self._masked(scenes.values, slice(size)), self._masked(scenes.scene_values, slice(size, None))
+        if scenes.intervened is not None:
+            own = torch.where(scenes.intervened[..., :size], scenes.values, own)
+            shared = torch.where(scenes.intervened[..., size:].any(1), scenes.scene_values, shared)
         return replace(scenes, values=own, scene_values=shared)
 
     def _masked(self, values: Tensor, rows: slice) -> Tensor:
@@ -43,9 +47,10 @@ def fit_fences(scenes: Scenes, schema: Schema) -> Fences:
     """The fences of a sample. Categorical attributes have none."""
     size, numeric = len(schema.attributes), [not each.categories for each in schema.attributes]
     by_scene = torch.cat([scenes.values.nanmedian(1).values, scenes.scene_values], 1).T
-    objects = _Cells(scenes.variables().numpy(), scenes.present.nonzero()[:, 0].numpy())
+    strata = find_strata(scenes)
+    objects = _Cells(scenes.variables().numpy(), scenes.present.nonzero()[:, 0].numpy(), strata)
     found = [objects.fences(index) if number else _OPEN for index, number in enumerate(numeric)]
-    shared = _Cells(by_scene.numpy(), np.arange(len(scenes)))
+    shared = _Cells(by_scene.numpy(), np.arange(len(scenes)), strata)
     found += [_OPEN if each.categories else shared.fences(i) for i, each in enumerate(schema.scene_attributes, size)]
     sentinels = np.full((len(found), max((len(each) for _, _, each in found), default=0), 2), np.nan)
     for row, (_, _, values) in zip(sentinels, found, strict=True):
@@ -66,14 +71,18 @@ class _Marginal:
 
 
 class _Cells:
-    """`columns` [V, rows], with the `scene` [rows] of each row."""
+    """`columns` [V, rows], with the `scene` [rows] of each row, and the `strata` [S] of the scenes."""
 
-    def __init__(self, columns: Numbers, scene: NDArray[np.int64]) -> None:
+    def __init__(self, columns: Numbers, scene: NDArray[np.int64], strata: NDArray[np.int64]) -> None:
         self.columns, self.scene = columns, scene
+        self.strata = [np.flatnonzero(strata[scene] == each) for each in np.unique(strata)] if strata.any() else []
         self.marginals = [_marginal(column[np.isfinite(column)]) for column in columns]
 
     def fences(self, index: int) -> tuple[float, float, list[Numbers]]:
-        """The marginal fences, moved out to the explained cells, and the point masses that nothing explains."""
+        """The marginal fences, moved out to the explained cells, and the point masses that nothing explains.
+
+        They take in the fences of each stratum, and a point mass must be one in the stratum that holds most of it.
+        """
         column, marginal = self.columns[index], self.marginals[index]
         low, high = marginal.fences
         for outlying in (column < low, column > high):
@@ -81,8 +90,18 @@ class _Cells:
                 explained = column[outlying][self._neighbours(index, outlying).max(0) > 0.5]
                 explained = explained.clip(*marginal.outermost)
                 low, high = explained.min(initial=low), explained.max(initial=high)
+        parts = [part for rows in self.strata if len(part := column[rows][np.isfinite(column[rows])])]
+        marginals = [_marginal(part) for part in parts]
+        for part, own in zip(parts, marginals, strict=True):
+            bulk = np.quantile(part, [thresholds.DECILE, 1 - thresholds.DECILE], method="nearest")
+            ends = np.r_[bulk, own.fences[np.isfinite(own.fences)]]
+            low, high = ends.min(initial=low), ends.max(initial=high)
         sentinels = []
         for spike in marginal.spikes[((low <= marginal.spikes) & (marginal.spikes <= high)).any(1)]:
+            if parts:
+                home = marginals[np.argmax([((spike[0] <= part) & (part <= spike[1])).sum() for part in parts])]
+                if not ((home.spikes[:, 0] <= spike[1]) & (spike[0] <= home.spikes[:, 1])).any():
+                    continue
             holds = (spike[0] <= column) & (column <= spike[1])
             rate, trials = holds.sum() / np.isfinite(column).sum(), holds.sum() * thresholds.NEIGHBOURS
             chance = rate + thresholds.SIGNIFICANT_LAG * math.sqrt(2 * rate / trials)

@@ -33,6 +33,8 @@ def without_repeats(scenes: Scenes) -> Scenes:
     slots, gone = slots.gather(1, order), kinds == len(first)
     values = scenes.values.take_along_dim(slots[..., None], 1).masked_fill(gone[..., None], math.nan)
     labels = scenes.labels.gather(1, slots).masked_fill(gone, -1)
+    if scenes.intervened is not None:
+        scenes = replace(scenes, intervened=scenes.intervened.take_along_dim(slots[..., None], 1) & ~gone[..., None])
     keep = ~telling[kinds].any(1)
     keep[np.unique(kinds.numpy(), axis=0, return_index=True)[1]] = True
     return replace(scenes, count=scenes.count - again.sum(1), labels=labels, values=values)[keep]

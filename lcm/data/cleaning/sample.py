@@ -36,6 +36,7 @@ def clean(share: Scenes, schema: Schema, comm: Communicator) -> CleanSample:
     dependence = find_dependence(fenced, schema)
     block = comm.broadcast(torch.from_numpy(dependence.block))
     outliers = zip((*schema.attributes, *schema.scene_attributes), _cells(once) - _cells(fenced), strict=True)
+    intervened = [] if once.intervened is None else once.intervened.sum((0, 1)).tolist()
     summary = SampleSummary(
         scenes=len(scenes),
         independent_scenes=round(dependence.effective),
@@ -45,6 +46,7 @@ def clean(share: Scenes, schema: Schema, comm: Communicator) -> CleanSample:
         near_repeats=dependence.near_repeats,
         left_out=[f"{name!r}, which holds {why}" for name, why in schema.left_out],
         outliers={attribute.name: int(count) for attribute, count in outliers if count},
+        intervened={each.name: count for each, count in zip(schema.attributes, intervened, strict=False) if count},
     )
     kept = replace(fenced, group=block if block.max() > 0 else None)[block >= 0]
     effects = dependence.design_effects

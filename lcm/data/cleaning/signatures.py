@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from lcm.data.cleaning import serial, thresholds
 from lcm.data.cleaning.repeats import near_repeats
+from lcm.data.cleaning.strata import find_strata
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
 
@@ -18,7 +19,8 @@ _BACKFITS = 3  # Passes over the coarse variables, whose effects are taken out o
 class Signatures:
     """Each scene as the means, over its objects, of each variable's ranks. No outlier or unit changes them.
 
-    An `order` [S] lists some of the scenes as a series.
+    An `order` [S] lists some of the scenes as a series. A series is standardised within each stratum, so that one
+    regime after another is no trend.
     """
 
     def __init__(self, scenes: Scenes, schema: Schema) -> None:
@@ -34,7 +36,11 @@ class Signatures:
             ranks.append(np.where(seen, (counts.cumsum() - counts / 2)[code] / max(seen.sum(), 1), np.nan))
         self.ranks = np.stack(ranks)
         self.levels = np.array([code.max(initial=0) + 1 for code in self.codes])
-        varied = (self.ranks[self.levels > 1] - 0.5) * 2
+        self.strata = find_strata(scenes)
+        stratum = self.strata[self.scene]
+        cells = np.array([len(np.unique(code * self.size + stratum)) for code in self.codes])
+        self.varied = cells > len(np.unique(stratum))  # within some stratum
+        varied = (self.ranks[self.varied] - 0.5) * 2
         self.series = self._means(np.stack([varied, varied**2], axis=1).reshape(-1, len(self.scene)))
 
     def clusters(self) -> Indexes:
@@ -42,7 +48,8 @@ class Signatures:
         fine = ~self.categorical & (self.levels > thresholds.CONTINUOUS_VALUES)
         scores = torch.special.ndtri(torch.from_numpy(self.ranks[fine])).numpy()
         seen, scores = np.isfinite(scores), np.nan_to_num(scores)
-        for code in [self.codes[each] for each in np.flatnonzero(~fine & (self.levels > 1))] * _BACKFITS:
+        coarse = [self.codes[each] for each in np.flatnonzero(~fine & self.varied)]
+        for code in (coarse + [self.strata[self.scene]] * bool(self.strata.any())) * _BACKFITS:
             for row, known in zip(scores, seen, strict=True):
                 row -= known * (np.bincount(code, row) / np.maximum(np.bincount(code, known), 1))[code]
         points = self._means(np.where(seen, scores, np.nan))
@@ -53,7 +60,8 @@ class Signatures:
 
     def runs(self, order: Indexes) -> Indexes | None:
         """See `serial.sorted_runs`. Sorted rows leave the scenes in the order of their least or greatest value."""
-        return serial.sorted_runs(self._extremes()[order], np.tile(self.categorical, 2))
+        keys = np.tile(self.varied, 2)
+        return serial.sorted_runs(self._extremes()[order][:, keys], np.tile(self.categorical, 2)[keys])
 
     def autocorrelations(self, order: Indexes) -> Numbers:
         series, runs = self._standardised(order), self.runs(order)
@@ -83,13 +91,16 @@ class Signatures:
         own = np.sqrt((noise[1] / plain[1].clip(1e-9)).clip(0, 1))
         unsorted = (times / serial.autocorrelation_times(plain)).clip(0, 1)
         lagged = plain[stride::stride] * own
-        effects, varied = np.ones((len(self.levels),) * 2), np.ix_(self.levels > 1, self.levels > 1)
+        effects, varied = np.ones((len(self.levels),) * 2), np.ix_(self.varied, self.varied)
         effects[varied] += 2 * (lagged.T @ lagged).clip(0) * np.maximum.outer(unsorted, unsorted)
         return effects
 
     def _standardised(self, order: Indexes) -> Numbers:
-        series = np.ma.masked_invalid(self.series[order])
-        return ((series - series.mean(0)) / (series.std(0) + 1e-9)).filled(0)
+        series, strata = self.series[order], self.strata[order]
+        for rows in (strata == each for each in np.unique(strata)):
+            part = np.ma.masked_invalid(series[rows])
+            series[rows] = ((part - part.mean(0)) * (part.std(0) > 1e-9) / (part.std(0) + 1e-9)).filled(0)
+        return series
 
     def _extremes(self) -> Numbers:
         """[S, 2·V]"""

@@ -20,6 +20,8 @@ class SampleSummary(BaseModel):
     """What the reader took for no attribute, and why."""
     outliers: dict[str, int] = {}
     """Cells that were taken as missing, by attribute."""
+    intervened: dict[str, int] = {}
+    """Values that were set from outside, by attribute."""
     gaps: dict[str, list[str]] = {}
     """For each attribute whose values are not missing by pure chance, the variables that say when they are."""
     optimism: float = 0.0
@@ -40,6 +42,9 @@ class SampleSummary(BaseModel):
         if self.outliers:
             cells = ", ".join(f"{count:,} of {name!r}" for name, count in self.outliers.items())
             lines.append(f"Set aside as outliers or sentinels: {sum(self.outliers.values()):,} cells ({cells}).")
+        if self.intervened:
+            cells = ", ".join(f"{count:,} of {name!r}" for name, count in self.intervened.items())
+            lines.append(f"Intervened on, and so taken as causes only: {cells}.")
         for name, causes in self.gaps.items():
             lines.append(f"Whether {name!r} is missing depends on {', '.join(map(repr, causes))}; this is allowed for.")
         return lines

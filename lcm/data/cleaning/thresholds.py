@@ -1,6 +1,7 @@
 """Every threshold of cleaning, each with its reason."""
 
 FALSE_ALARM = 1e-3  # The chance, about, that one test takes something of clean data for dirt.
+FEWEST_IN_STRATUM = 20  # Scenes of one regime and intervention. Fewer have no deciles or spread of their own.
 
 # Outliers. A spread is the distance from the median to the decile on that side.
 DECILE = 0.1  # Twice the share of cells that may be spoilt, so that they cannot move it far.
