@@ -71,12 +71,23 @@ class ReadingScore(BaseModel):
     """The labels that do not have this attribute."""
 
 
+class MechanismChange(BaseModel):
+    """The regimes in which an attribute follows from its causes otherwise than in most scenes."""
+
+    attribute: str
+    regimes: list[str | None]
+    """None stands for the scenes that name no regime."""
+
+
 class Graph(BaseModel):
     format: Literal[1] = 1
     attributes: list[str]
     scene_attributes: list[str] = []
     predicates: list[str] = []
     edges: list[Edge] = []
+    regimes: list[str] = []
+    changes: list[MechanismChange] = []
+    """The mechanisms that differ between the regimes. All others were found to be invariant."""
     strengths: Strengths | None = None
     pinned_by: PinnedBy | None = None
     """What gives the attributes their meaning."""

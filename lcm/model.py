@@ -81,7 +81,8 @@ class Model(nn.Module):
     def empty_graph(self, withheld: str | None) -> Graph:
         """The graph with no edge over the model's attributes."""
         own, shared = ([each.name for each in axes] for axes in (self.found.attributes, self.found.scene_attributes))
-        return Graph(attributes=own, scene_attributes=shared, pinned_by=self.encoder.pinned_by, withheld=withheld)
+        regimes, pinned_by = list(self.found.regimes), self.encoder.pinned_by
+        return Graph(attributes=own, scene_attributes=shared, regimes=regimes, pinned_by=pinned_by, withheld=withheld)
 
     def encode(self, scenes: Scenes) -> Encoding:
         """The objects of the scenes. Without images or regions, they must be given on the axes of `found`."""

@@ -100,7 +100,8 @@ class Summary:
             names = [repr(each.name) for each in (*model.found.attributes, *model.found.scene_attributes)]
             objects, g_z = self.objects, model.g_z.to("cpu", model.g_z.sizes.dtype)
             found = list(_missing(objects, names, g_z, model.reference))
-            found += list(_outside(objects, names, g_z)) or _converted(objects, names, g_z)
+            if len(objects := _comparable(objects, model.found)):
+                found += list(_outside(objects, names, g_z)) or _converted(objects, names, g_z)
         if found:
             shown = found[:_SHOWN] + [f"and {len(found) - _SHOWN} more"] * (len(found) > _SHOWN)
             raise InputError(
@@ -121,6 +122,13 @@ def _picture_differences(summary: Summary, size: Size) -> Iterator[str]:
         yield f"{summary.unexplained:,} of {pictures:,} images show nothing that the model can reconstruct"
 
 
+def _comparable(objects: Scenes, found: Schema) -> Scenes:
+    """The scenes whose values should be as in training: not those of a new regime, nor those with an intervention."""
+    if objects.regime is not None:
+        objects = objects[objects.regime < len(found.regimes)]
+    return objects if objects.intervened is None else objects[~objects.intervened.flatten(1).any(1)]
+
+
 def _missing(objects: Scenes, names: Sequence[str], g_z: StructuralModel, reference: Reference | None) -> Iterator[str]:
     """A binomial test of each variable's readable values against the share that such objects had in training.
 
@@ -128,13 +136,13 @@ def _missing(objects: Scenes, names: Sequence[str], g_z: StructuralModel, refere
     """
     expansion, labels = g_z.expansion, objects.labels[objects.present]
     readable, firsts = expansion.encode(objects).isfinite(), objects.present.nonzero()[:, 1] == 0
-    readable[-1] = labels >= 0
+    readable[expansion.named] = labels >= 0
     for index, name in enumerate([*names, "label"]):
-        rows = firsts if expansion.attributes <= index < expansion.label else torch.ones_like(firsts)
+        rows = firsts if expansion.attributes <= index < expansion.named else torch.ones_like(firsts)
         if not (cells := int(rows.sum())):
             continue
         usual, rest = float(reference.given[labels[rows], index].mean()) if reference else 0.5, 1 - THROUGHOUT
-        if index == expansion.label:
+        if index == expansion.named:
             usual = 1 - float(expansion.variables[-1].mass[0])
         elif reference is None:
             rest = 0
@@ -174,7 +182,7 @@ def _converted(objects: Scenes, names: Sequence[str], g_z: StructuralModel) -> I
     """
     factors, offsets = {}, {}
     grid = torch.linspace(0.1, 0.9, 33, dtype=torch.float64)
-    for index, (variable, values) in enumerate(zip(g_z.expansion.variables, objects.variables(), strict=True)):
+    for index, (variable, values) in enumerate(zip(g_z.expansion.variables, objects.variables()[:-1], strict=False)):
         values = values[values.isfinite()]
         if not variable.discrete and len(values.unique()) > 1:
             usual, found = variable.draw(grid), values.quantile(grid)
@@ -199,7 +207,7 @@ def _log_likelihood(objects: Scenes, conversions: dict[int, _Conversion], g_z: S
     Scene attributes have no equations. Each is given Student's t with 2 degrees of freedom, once for every object.
     """
     expansion, own = g_z.expansion, g_z.expansion.attributes
-    listed = [conversions.get(index, _Conversion()) for index in range(expansion.label)]
+    listed = [conversions.get(index, _Conversion()) for index in range(expansion.named)]
     factors, offsets = torch.tensor(listed, dtype=torch.float64).T
     converted = replace(
         objects,
@@ -207,7 +215,7 @@ def _log_likelihood(objects: Scenes, conversions: dict[int, _Conversion], g_z: S
         scene_values=objects.scene_values * factors[own:] + offsets[own:],
     )
     jacobian = (objects.variables()[:-1].isfinite().sum(1) * factors.log()).sum()
-    numbers = [index for index in range(own, expansion.label) if not expansion.variables[index].discrete]
+    numbers = [index for index in range(own, expansion.named) if not expansion.variables[index].discrete]
     marginal = -1.5 * (2 + expansion.encode(converted)[numbers] ** 2).log().nansum()
     return float(jacobian + marginal - g_z.explain(converted).nll.sum())
 

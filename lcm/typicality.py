@@ -92,10 +92,10 @@ class Reference:
 def _log_densities(g_z: StructuralModel, objects: Scenes, triples: Triples) -> Iterator[tuple[Tensor, Tensor]]:
     """For each equation, then each scene attribute: the scenes [values] of its values, and their log-densities.
 
-    An object's equation is that of its asserted relation. A value that is missing, or whose cause is, is left out,
-    and one that the model cannot read has the density 0.
+    An object's equation is that of its asserted relation. A value is left out if it is intervened or missing, or
+    its cause is missing. One that the model cannot read has the density 0.
     """
-    table, raw, structure = g_z.table(objects), objects.variables(), g_z.structure
+    table, raw, structure = g_z.table(objects), g_z.expansion.raw(objects), g_z.structure
     links, everyone = links_of(table, triples), torch.arange(len(table), device=raw.device)
     free, unreadable = torch.ones_like(table.seen), raw.isfinite() & ~table.seen
     found = []
@@ -108,13 +108,15 @@ def _log_densities(g_z: StructuralModel, objects: Scenes, triples: Triples) -> I
         rows = everyone[free[equation.target]]
         found.append((equation.target, rows, equation.log_prob(table)[rows]))
     firsts = everyone[table.slot == 0]
-    for index in range(g_z.expansion.attributes, g_z.expansion.label):  # They have no equations, only distributions.
+    for index in range(g_z.expansion.attributes, g_z.expansion.named):  # They have no equations, only distributions.
         variable, coded = g_z.expansion.variables[index], table.filled[index, firsts]
         density = variable.mass[coded.long()].log() if variable.discrete else -coded.abs()
         found.append((index, firsts, density.where(table.seen[index, firsts], torch.nan)))
     for target, rows, density in found:
         density = density.double().masked_fill(unreadable[target, rows], -math.inf)
         known = ~density.isnan()
+        if objects.intervened is not None:
+            known &= ~objects.intervened[table.scene[rows], table.slot[rows], target]
         yield table.scene[rows[known]].cpu(), _rounded(density[known].cpu())
 
 

@@ -60,7 +60,8 @@ def edit(model: GenerativeModel, encoding: Encoding, changes: Sequence[Change], 
     g_z, count = model.g_z.to(model.device, torch.float64), max(int(objects.count), 0)
     table, found = g_z.table(objects), g_z.explain(objects).triples
     noise = abduct(g_z.structure, table, links_of(table, found))
-    unchanged = realise(g_z.structure, table, links_of(table, found), noise)
+    intervened = table.coded[: len(noise)].masked_fill(table.natural, torch.nan)  # These stay as they were set.
+    unchanged = realise(g_z.structure, table, links_of(table, found), noise, intervened)
     triples = list(zip(found.subject.tolist(), found.predicate.tolist(), found.object.tolist(), strict=True))
     plan = _Plan(model, objects.labels[0, :count].tolist(), triples, objects.scene_values.clone())
     for change in changes:
@@ -73,13 +74,14 @@ def edit(model: GenerativeModel, encoding: Encoding, changes: Sequence[Change], 
         """[D, objects before] -> [D, objects after]"""
         return torch.nn.functional.pad(values, (0, 1), value=fill)[:, origin[0]]
 
-    held = carried(torch.full_like(noise, torch.nan), torch.nan)
+    held = carried(intervened, torch.nan)
     for (index, attribute), value in plan.held.items():
         if index in kept:
             held[attribute, kept.index(index)] = value
     labels = origin.new_tensor([[plan.labels[index] for index in kept]])
     before = carried(objects.values[0, :count].T, torch.nan).T[None]
-    edited = Scenes(objects.identity, origin.new_tensor([len(kept)]), labels, before, plan.scene_values)
+    size = origin.new_tensor([len(kept)])
+    edited = Scenes(objects.identity, size, labels, before, plan.scene_values, regime=objects.regime)
     triples = [(kept.index(s), p, kept.index(o)) for s, p, o in plan.triples if s in kept and o in kept]
     table, links = g_z.table(edited), repeated_links(model, triples, 1, len(kept))
     values = realise(g_z.structure, table, links, carried(noise, 0.5), held)

@@ -28,7 +28,7 @@ def sample(
     def uniform(*shape: int) -> torch.Tensor:
         return torch.rand(shape, generator=generator, dtype=torch.float64).to(model.device)
 
-    *variables, label = g_z.expansion.variables
+    variables, label = g_z.expansion.variables[: g_z.expansion.named], g_z.expansion.variables[-1]
     if labels is None:
         count = torch.searchsorted(g_z.sizes.cumsum(0)[:-1], uniform(scenes))
         kinds = label.draw(uniform(scenes, max(len(g_z.sizes) - 1, 1))).long()

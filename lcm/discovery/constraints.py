@@ -26,9 +26,10 @@ class Constraints:
 def make_constraints(schema: Schema, settings: StructureSettings) -> Constraints:
     """Refuses prior knowledge that names no edge, or contradicts itself."""
     names = [attribute.name for attribute in schema.attributes]
-    own = [Cause(False, index) for index in range(len(names) + len(schema.scene_attributes) + 1)]
+    named = len(names) + len(schema.scene_attributes)
+    own = [Cause(False, index) for index in range(named + bool(schema.regimes) + 1)]
     inherited = [Cause(True, index) for index in range(len(names))]
-    causes = {"IF": [], "NICA": own[-1:], "CRL": own, "OCL": own + inherited}[settings.paradigm]
+    causes = {"IF": [], "NICA": own[named:], "CRL": own, "OCL": own + inherited}[settings.paradigm]
     allowed = [set(causes) - {own[target]} for target in range(len(names))]
     required: list[set[Cause]] = [set() for _ in names]
     for edge in settings.forbid:

@@ -30,11 +30,12 @@ def read_graph(
             evidence=each.evidence,
         )
         for each in tests
+        if each.cause != table.expansion.regime
     ]
     edges.sort(key=lambda edge: (edge.predicate or "", edge.scope, edge.effect, edge.cause))
     matrices = Strengths(
         object=own[:, :size].tolist(),
-        scene=own[:, size:-1].tolist(),
+        scene=own[:, size : len(names)].tolist(),
         relation={name: block[:, :size].tolist() for name, block in zip(predicates, inherited, strict=True)},
     )
     return blank.model_copy(update={"predicates": predicates, "edges": edges, "strengths": matrices})

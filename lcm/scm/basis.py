@@ -95,13 +95,19 @@ class Variable:
 
 @dataclass(frozen=True)
 class BasisExpansion:
-    """The V variables of an object: its D attributes, the G attributes of its scene, and last its label.
+    """The V variables of an object: its D attributes, the G of its scene, any regime, and last its label.
 
     Their features are numbered together, after feature 0, which is the constant 1.
     """
 
     attributes: int
     variables: tuple[Variable, ...]
+    regime: int | None = None  # its place among the variables, if the data has regimes
+
+    @property
+    def named(self) -> int:
+        """D + G"""
+        return self.label if self.regime is None else self.regime
 
     @property
     def label(self) -> int:
@@ -132,7 +138,16 @@ class BasisExpansion:
 
     def encode(self, scenes: Scenes) -> Tensor:
         """[V, N] float64: the coded variables of all objects, scene by scene."""
-        return torch.stack([each.encode(raw) for each, raw in zip(self.variables, scenes.variables(), strict=True)])
+        return torch.stack([each.encode(raw) for each, raw in zip(self.variables, self.raw(scenes), strict=True)])
+
+    def raw(self, scenes: Scenes) -> Tensor:
+        """[V, N] float64: the same in the user's units. A regime that training did not see counts as the commonest."""
+        raw = scenes.variables()
+        if self.regime is None:
+            return raw
+        variable, given = self.variables[self.regime], _regimes(scenes)
+        seen = torch.isin(given, variable.knots[variable.mass > constants.NO_MASS])
+        return torch.cat([raw[:-1], given.where(seen, variable.knots[variable.mass.argmax()])[None], raw[-1:]])
 
 
 def fit_expansion(scenes: Scenes, schema: Schema) -> BasisExpansion:
@@ -149,7 +164,29 @@ def fit_expansion(scenes: Scenes, schema: Schema) -> BasisExpansion:
             variables[index] = _with_level_means(variable, coded[index], others)
     for index in range(len(schema.attributes)):
         variables[index] = replace(variables[index], absent_on=_absent_on(coded[index].isfinite(), coded[-1].long()))
-    return BasisExpansion(len(schema.attributes), tuple(variables))
+    if schema.regimes:
+        variables.insert(-1, _indicators(_regimes(scenes).cpu(), len(schema.regimes)))
+    return BasisExpansion(len(schema.attributes), tuple(variables), len(variables) - 2 if schema.regimes else None)
+
+
+def _regimes(scenes: Scenes) -> Tensor:
+    """[N] float64"""
+    regime = torch.full_like(scenes.count, -1) if scenes.regime is None else scenes.regime
+    return regime[scenes.present.nonzero()[:, 0]].double()
+
+
+def _indicators(seen: Tensor, regimes: int) -> Variable:
+    """A standardised indicator for each common regime, so that a change in one regime takes one feature.
+
+    Scenes without a regime are in one of their own.
+    """
+    variable = _discrete(seen, torch.arange(-1.0, regimes, dtype=torch.float64))
+    mass = variable.mass
+    common = mass.argsort(descending=True, stable=True)[: constants.MOST_REGIMES]
+    common = common[(mass[common] * len(seen)).round() >= constants.FEWEST_IN_REGIME]
+    common = common[: len(common) * (len(common) > 1)]
+    basis = (torch.arange(len(mass))[:, None] == common).double() - mass[common]
+    return replace(variable, basis=basis / (mass[common] * (1 - mass[common])).sqrt())
 
 
 def _absent_on(seen: Tensor, labels: Tensor) -> tuple[int, ...]:

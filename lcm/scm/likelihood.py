@@ -61,13 +61,19 @@ class Structure:
 
 
 def cached_terms(table: Table) -> Terms:
-    """Terms on the table, each worked out once and kept for as long as its equation lives."""
+    """Terms on the table, each worked out once and kept for as long as its equation lives.
+
+    An intervened value has none, which gives the truncated factorisation (Cooper and Yoo, 1999).
+    """
     known: WeakKeyDictionary[Equation, dict[bool, Tensor]] = WeakKeyDictionary()
 
     def terms(equation: Equation, paired: bool) -> Tensor:
         its = known.setdefault(equation, {})
         if paired not in its:
             its[paired] = equation.log_prob(table, *((table.pairs.subject, table.pairs.object) if paired else ()))
+            if table.intervened is not None:
+                cut = table.intervened[equation.target]
+                its[paired] = its[paired].masked_fill(cut[table.pairs.subject] if paired else cut, torch.nan)
         return its[paired]
 
     return terms
@@ -124,4 +130,4 @@ def _without_gaps(log_prob: Tensor, table: Table, target: int) -> Tensor:
         return log_prob
     variable = table.expansion.variables[target]
     vague = -math.log(len(variable.knots)) if variable.discrete else noise.locate(table.targets[target])[2].log()
-    return torch.where(log_prob.isnan(), table.seen[target] * vague, log_prob)
+    return torch.where(log_prob.isnan(), table.natural[target] * vague, log_prob)

@@ -49,7 +49,7 @@ class StructuralModel:
         expected, units = table.coded.new_zeros(2, self.expansion.attributes, len(table))
         for base in self.structure.base:
             expected[base.target] = terms(base, False).nan_to_num()
-            units[base.target] = table.seen[base.target] * math.log(self.expansion.variables[base.target].scale)
+            units[base.target] = table.natural[base.target] * math.log(self.expansion.variables[base.target].scale)
         for relation, chance in zip(self.structure.relations, probability, strict=True):
             for each in relation.equations:
                 change = terms(each, True) - terms(self.structure.base_of(each.target), False)[pairs.subject]
@@ -79,7 +79,7 @@ class StructuralModel:
                 blocks[place] = inherited[target, :size, its.parent].T
         blocks[table.scene, table.slot, table.slot] = own[:, :size].permute(2, 0, 1)
         shared = own.new_zeros(count, slots, size, scenes.scene_values.shape[1])
-        shared[table.scene, table.slot] = own[:, size:-1].permute(2, 0, 1)
+        shared[table.scene, table.slot] = own[:, size : self.expansion.named].permute(2, 0, 1)
         rows = torch.cat(
             [shared.flatten(1, 2), blocks.transpose(2, 3).reshape(count, slots * size, slots * size)], dim=2
         )

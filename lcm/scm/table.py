@@ -33,6 +33,7 @@ class Table:
     folds: int = 1
     dither: Tensor | None = None  # [D, N] in (0, 1): spreads each attribute over its resolution, where it is an effect
     block: Tensor | None = None  # [S]: scenes of one block depend on each other, and share a fold
+    intervened: Tensor | None = None  # [D, N] bool: such a value is a cause, but no evidence of its own mechanism
 
     @classmethod
     def of(
@@ -56,9 +57,9 @@ class Table:
                 .gather(1, rank)[scenes.present]
                 .T.to(dtype)
             )
-        return cls(
-            expansion, coded, count, fold.repeat_interleave(count), folds, noise, scenes.group if folds > 1 else None
-        )
+        block = scenes.group if folds > 1 else None
+        intervened = None if scenes.intervened is None else scenes.intervened[scenes.present].T[: expansion.attributes]
+        return cls(expansion, coded, count, fold.repeat_interleave(count), folds, noise, block, intervened)
 
     def __len__(self) -> int:
         return self.coded.shape[1]
@@ -93,7 +94,14 @@ class Table:
 
     @cached_property
     def complete(self) -> bool:
-        return bool(self.seen.all())
+        """Whether every equation has a term on every object."""
+        return bool(self.seen.all()) and (self.intervened is None or not self.intervened.any())
+
+    @cached_property
+    def natural(self) -> Tensor:
+        """[D, N] bool: seen, and left to its own mechanism."""
+        seen = self.seen[: self.expansion.attributes]
+        return seen if self.intervened is None else seen & ~self.intervened
 
     @cached_property
     def features(self) -> Tensor:
