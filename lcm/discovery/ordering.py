@@ -7,6 +7,7 @@ import torch
 
 from lcm.discovery import thresholds
 from lcm.discovery.families import FamilyScores
+from lcm.discovery.interventions import with_shifts
 from lcm.discovery.learner import Order
 from lcm.discovery.score import Gain
 from lcm.scm.mechanism import Cause
@@ -19,7 +20,9 @@ class Direction:
 
 
 def best_order(families: FamilyScores, order: Order) -> Order:
-    """Move each attribute in turn to its best place, until none moves."""
+    """Move each attribute in turn to its best place, until none moves. Functions of the regime come first."""
+    settings, required = families.score.contexts.settings, families.score.constraints.required
+    order = tuple(sorted(order, key=lambda each: each not in settings or bool(required[each])))
     for _ in range(thresholds.ORDER_SWEEPS):
         start = order
         for target in start:
@@ -67,6 +70,8 @@ def _edges(families: FamilyScores, order: Order) -> frozenset[tuple[int, int]]:
 
 def _passing(families: FamilyScores, order: Order, target: int, other: int) -> Iterator[Order]:
     """Orders in which `target` has just passed `other`: alone, and with the kin that must keep to one side of it."""
+    if not families.score.contexts.settings.isdisjoint((target, other)):
+        return
     ahead = order.index(other) < order.index(target)
     walk = order[::-1] if ahead else order
     start, end = walk.index(target), walk.index(other)
@@ -95,11 +100,13 @@ def _compare(families: FamilyScores, order: Order, move: Order) -> tuple[Gain, i
     if not changed:
         return Gain(0.0, 0.0), 0, 0.0, 0.0
     gaps = frozenset[int]().union(*(each.selective for pair in changed for each in pair))
-    differences = [families.log_prob(new, gaps) - families.log_prob(old, gaps) for new, old in changed]
+    shifts = [[with_shifts(families, each, families.log_prob(each, gaps)) for each in pair] for pair in changed]
+    differences = [new - old for (new, _), (old, _) in shifts]
+    contexts = sum(new - old for (_, new), (_, old) in shifts)
     gain = families.score.gain(torch.stack(differences).sum(0), families.score.table.scene)
     return (
         gain,
-        sum(new.edges - old.edges for new, old in changed),
-        sum(new.penalty - old.penalty for new, old in changed),
+        sum(new.edges - old.edges for new, old in changed) + contexts,
+        sum(new.penalty - old.penalty for new, old in changed) + contexts * families.score.threshold / 2,
         max(each.base.misfit for pair in changed for each in pair),
     )

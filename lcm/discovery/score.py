@@ -11,6 +11,7 @@ from torch import Tensor
 from lcm.data.cleaning.thresholds import MOST_BLOCKS
 from lcm.discovery import thresholds
 from lcm.discovery.constraints import Constraints
+from lcm.discovery.contexts import Contexts
 from lcm.discovery.missingness import Missingness
 from lcm.distributed import Communicator
 from lcm.scm.equation import observed
@@ -44,12 +45,17 @@ class CrossValidatedScore:
         design_effects: Tensor | None = None,
     ) -> None:
         """`design_effects` [V, V] are the factors by which dependence between scenes raises an edge's chance gain."""
-        self.table, self.comm, self.constraints, self.min_gain = table, comm, constraints, min_gain
+        self.table, self.comm, self.contexts, self.min_gain = table, comm, Contexts(table, comm), min_gain
+        self.constraints = self.contexts.constrained(constraints)
         self.expansion, size = table.expansion, len(table.expansion.variables)
         effects = torch.ones(size, size) if design_effects is None else design_effects
+        place = torch.arange(size).clamp_max(len(effects) - 1)  # A regime has none of its own, and takes the label's.
+        effects = effects[place][:, place]
         self.design_effect = float(effects.min())  # which all share, and `threshold` allows for
         self.further_effects = (effects / self.design_effect).tolist()
         self.objects, self.pairs = comm.sum(torch.tensor([len(table), len(table.pairs)])).tolist()
+        intervened = table.natural[:, :0] if table.intervened is None else table.intervened
+        self.intervened: list[int] = comm.sum(intervened.sum(1)).tolist()  # values, by attribute
         # A held-out likelihood ratio exceeds M/α with chance under α/M. M counts the features of every effect.
         self.threshold = self.design_effect * math.log(
             max(2 * len(self.expansion.owners) * len(self.expansion.effects), 1) / thresholds.FALSE_ALARM
@@ -124,6 +130,7 @@ class Rows:
     weight: Tensor
     subject: Tensor | None = None
     parent: Tensor | None = None
+    intervened: bool = False  # whether an equation is fitted to the intervened values, in place of the others
 
     @classmethod
     def related(cls, table: Table, posterior: Tensor) -> Self:
@@ -145,6 +152,12 @@ class Rows:
     def weighted(self, per_object: Tensor) -> Self:
         return replace(self, weight=self.weight * self.pick(per_object))
 
+    def only(self, objects: Tensor) -> Self:
+        """The rows whose subject is among the `objects` [N] bool."""
+        rows = self.pick(objects).nonzero()[:, 0]
+        subject, parent = (None if side is None else side[rows] for side in (self.subject, self.parent))
+        return replace(self, weight=self.weight[rows], subject=rows if subject is None else subject, parent=parent)
+
     @cached_property
     def scene(self) -> Tensor:
         return self.pick(self.table.scene)
@@ -162,4 +175,6 @@ class Rows:
         return Members(self.table, self.parent)
 
     def seen(self, target: int, columns: tuple[Column, ...]) -> Tensor:
-        return observed(self.table, target, causes_of(columns, self.table.expansion), self.subject, self.parent)
+        """[rows] bool: those that are evidence of the target's equation with these columns."""
+        seen = observed(self.table, target, causes_of(columns, self.table.expansion), self.subject, self.parent)
+        return seen & (self.pick(self.table.natural[target]) != self.intervened)

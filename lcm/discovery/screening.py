@@ -1,10 +1,13 @@
 """Shortlisting columns by stepwise least squares on one Gram matrix. It only proposes; held-out likelihood decides."""
 
 from collections.abc import Collection, Sequence
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from lcm.discovery import thresholds
 from lcm.discovery.design import Design
@@ -28,18 +31,21 @@ class Screen:
         self.causes = np.array(
             [[places[Cause(c.of_parent, owners[each or c.first])] for each in c[1:]] for c in columns]
         )
-        self.variables = len(score.causes)
+        self.variables, indicators = len(score.causes), score.contexts.features
+        self.indicator = np.array(
+            [max(each - indicators.start if each in indicators else -1 for each in c[1:]) for c in columns]
+        )  # of the regime in each column, or −1
         weight = rows.weight * rows.both(score.ordinary)
         if target is not None and not score.table.complete:
             weight = weight * rows.seen(target, columns)
         design = Design(rows, (Column(False, 0), *columns))
-        gram = score.comm.sum(design.grams(weight).double().sum(0)).cpu().numpy()
-        self.count = max(float(gram[0, 0]), 1e-6)
-        self.gram = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / self.count
+        self._rows = replace(rows, weight=weight) if target is None and not rows.intervened else None
+        self._natural: dict[int, Screen] = {}
+        self._centre(score.comm.sum(design.grams(weight).double().sum(0)).cpu())
         self.repeats = np.ones(len(columns))
         if rows.parent is not None:
             sums = design.per_subject(weight)
-            centred = sums - sums.new_tensor(gram[0, :, None] / self.count) * sums[0]
+            centred = sums - (self._totals[0, :, None] / self.count).to(sums) * sums[0]
             spread = score.comm.sum(centred.square().sum(1).double())
             self.repeats = np.maximum(spread[1:].cpu().numpy() / (self.gram.diagonal() + 1e-3 * self.count), 1)
 
@@ -70,7 +76,8 @@ class Screen:
         usable[[self.score.causes[cause] for cause in allowed]] = True
         forced = sorted(self.score.causes[cause] for cause in required)
         places = [self.place[column] for column in outputs]
-        step = _Stepwise(self, places, floor, familiar)
+        target = self.score.expansion.owners[outputs[0].first]
+        step = _Stepwise(self._without_interventions(target), target, places, floor, familiar)
         chosen, losses = step.backward(step.forward(usable[self.causes].all(1), forced, most), forced)
         agreed = np.concatenate([chosen, np.full(most - len(chosen), -1), losses])
         agreed = self.score.comm.broadcast(torch.from_numpy(agreed)).numpy()
@@ -78,11 +85,36 @@ class Screen:
         places, causes = self.causes[chosen].ravel().tolist(), list(self.score.causes)
         return [self.columns[index] for index in chosen], {causes[place]: agreed[most + place] for place in places}
 
+    def _centre(self, totals: Tensor) -> None:
+        self._totals, sums = totals, totals.numpy()
+        self.count = max(float(sums[0, 0]), 1e-6)
+        self.gram = sums[1:, 1:] - np.outer(sums[0, 1:], sums[0, 1:]) / self.count
+
+    def _without_interventions(self, target: int) -> "Screen":
+        """The screen of the rows where the target follows its mechanism. The smaller part of the rows is summed."""
+        score = self.score
+        if self._rows is None or not score.intervened[target]:
+            return self
+        if target not in self._natural:
+            assert score.table.intervened is not None
+            few = 2 * score.intervened[target] < score.objects
+            rows = self._rows.only(score.table.intervened[target] == few)
+            grams = Design(rows, (Column(False, 0), *self.columns)).grams(rows.weight)
+            totals = score.comm.sum(grams.double().sum(0)).cpu()
+            self._natural[target] = copy(self)
+            self._natural[target]._centre(self._totals - totals if few else totals)
+            self._natural[target]._natural = {}
+        return self._natural[target]
+
 
 class _Stepwise:
     """Gains are in nats under normal noise. A column has a small penalty, and a cause's first column a larger one."""
 
-    def __init__(self, screen: Screen, outputs: list[int], floor: float, familiar: Collection[Column]) -> None:
+    def __init__(
+        self, screen: Screen, target: int, outputs: list[int], floor: float, familiar: Collection[Column]
+    ) -> None:
+        self.target, self.contexts, self.indicator = target, screen.score.contexts, screen.indicator
+        self.threshold = screen.score.threshold
         self.gram, self.causes, self.count, self.variables = screen.gram, screen.causes, screen.count, screen.variables
         self.cross = screen.gram[:, outputs]
         self.variance = screen.gram[outputs, outputs] + floor * screen.count + 1e-9
@@ -92,6 +124,8 @@ class _Stepwise:
         columns, causes = screen.design_effects(familiar)
         columns = columns * screen.score.design_effect
         self.column_penalty = (thresholds.COLUMN_PENALTY + len(outputs)) * columns + misfit
+        # Each regime's indicator is a cause of its own.
+        self.column_penalty += (self.indicator >= 0) * self.threshold / thresholds.SCREEN_LENIENCY
         self.cause_penalty = np.array([screen.score.penalty(screen.count, each) for each in causes.tolist()])
         self.cause_penalty /= thresholds.SCREEN_LENIENCY
 
@@ -109,6 +143,9 @@ class _Stepwise:
         for size in range(min(most, len(candidates))):
             explained = np.minimum(cross**2 / (norms[:, None] * left), 0.999999)
             net = -self.count / 2 * np.log1p(-explained).sum(1) - penalty
+            if self.contexts.settings:
+                used = np.isin(np.arange(len(self.contexts.features)), self.indicator[chosen])
+                net[np.r_[self.contexts.barred(self.target, used), False][self.indicator[candidates]]] = -np.inf
             best = forced[size] if size < len(forced) else int(net.argmax())
             if size >= len(forced) and net[best] <= 0:
                 break
@@ -133,13 +170,23 @@ class _Stepwise:
             weights = inverse @ self.cross[chosen]
             left = np.maximum(self.variance - (weights * self.cross[chosen]).sum(0), 1e-7 * self.variance)
             causes, penalties, worst, dropped = self.causes[chosen], self.column_penalty[chosen], 0.0, None
+            drift = self._drift(chosen, (weights**2 / left).sum(1) / inverse.diagonal())
             for cause in sorted(set(causes.ravel().tolist()) - set(required)):
                 its = np.flatnonzero((causes == cause).any(1))
                 lost = (weights[its] * np.linalg.solve(inverse[its][:, its], weights[its])).sum(0)
                 losses[cause] = self.count / 2 * np.log1p(lost / left).sum()
-                if (net := losses[cause] - self.cause_penalty[cause] - penalties[its].sum()) < worst:
+                penalty = self.cause_penalty[cause] + drift * (cause in self.contexts.settings)
+                if (net := losses[cause] - penalty - penalties[its].sum()) < worst:
                     worst, dropped = net, its
             if dropped is None:
                 break
             chosen = np.delete(chosen, dropped).tolist()
         return chosen, losses
+
+    def _drift(self, chosen: list[int], shares: NDArray[np.float64]) -> float:
+        """A setting's further penalty, given what each column explains as a share of the variance that is left."""
+        if not self.contexts.settings:
+            return 0.0
+        gains = np.bincount(self.indicator[chosen] + 1, self.count / 2 * shares, len(self.contexts.features) + 1)
+        share = 2 * self.threshold * self.contexts.drift(gains[1:].astype(np.float64)) / self.count
+        return self.count / 2 * float(np.log1p(share))
