@@ -40,7 +40,7 @@ def rounding_leak(screen: Screen, cause: Cause, target: Cause, others: Collectio
     If X and Y account for the shares s(X) and s(Y) of its variance, their squared partial correlation is s(X)·s(Y).
     """
     correlation = 0.0
-    for rounded in (each for each in others if screen.score.expansion.variables[each.variable].step):
+    for rounded in _rounded(screen, others):
         rest = [each for each in others if each != rounded]
         shares = [_share(screen, rounded, each, rest) for each in (cause, target)]
         correlation += math.sqrt(shares[0] * shares[1])
@@ -49,9 +49,15 @@ def rounding_leak(screen: Screen, cause: Cause, target: Cause, others: Collectio
 
 def rounding_misfit(screen: Screen, target: Cause, causes: Collection[Cause]) -> float:
     """What an additive equation may lose because its causes are rounded: of the order of Σ s(Y)², as a leak is."""
-    rounded = [each for each in causes if screen.score.expansion.variables[each.variable].step]
+    rounded = _rounded(screen, causes)
     shares = (_share(screen, each, target, [other for other in causes if other != each]) for each in rounded)
     return _nats(screen, sum(share**2 for share in shares))
+
+
+def _rounded(screen: Screen, causes: Collection[Cause]) -> list[Cause]:
+    """A function of the regime was set to its value, not rounded to it."""
+    variables, settings = screen.score.expansion.variables, screen.score.contexts.settings
+    return [each for each in causes if variables[each.variable].step and each.variable not in settings]
 
 
 def _nats(screen: Screen, squared_correlation: float) -> float:

@@ -98,6 +98,8 @@ class ParentSetSelector:
             products = (column for column in self._base_columns(target) if column.second)
             known = allowed & causes_of(products, self.score.expansion)
             interacting = known.union([*causes][: thresholds.INTERACTING], [*of_variance][:most])
+            if interacting and (regime := self.score.contexts.cause) in allowed and regime:
+                interacting |= {regime}
             self._shortlists[target, allowed] = (interacting.union(causes), interacting)
         return self._shortlists[target, allowed]
 
@@ -117,7 +119,7 @@ class ParentSetSelector:
         plain = self._columns(Cause(False, target), 1) + [each for cause in shortlist for each in self._columns(cause)]
         gaps = self._selective(target, shortlist)
         predictors = [Column(False, feature) for feature in self.score.missingness.predictors(gaps)]
-        screened = arranged({*plain, *predictors, *self._products(interacting)})
+        screened = arranged({*plain, *predictors, *self._products(target, interacting)})
         screen = Screen(self.score, self._where_observed(gaps), screened, target)
         columns, causes = self._stepwise(screen, target, shortlist)
         effects = screen.design_effects(self._base_columns(target))[1]
@@ -178,9 +180,11 @@ class ParentSetSelector:
         limit = None if self.score.expansion.variables[cause.variable].discrete else smoothest
         return [Column(cause.of_parent, feature) for feature in self.score.expansion.span(cause.variable)[:limit]]
 
-    def _products(self, causes: Causes) -> list[Column]:
+    def _products(self, target: int, causes: Causes) -> list[Column]:
         """Products of the smoothest features of two causes, both the object's own or both its parent's."""
         smooth = [self._columns(c, thresholds.PRODUCT_FEATURES)[: thresholds.PRODUCT_LEVELS] for c in sorted(causes)]
+        if (regime := self.score.contexts.cause) in causes and regime:
+            smooth[sorted(causes).index(regime)] = [Column(False, f) for f in self.score.contexts.interacting(target)]
         return [
             Column(left.of_parent, left.first, right.first)
             for one, other in combinations(smooth, 2)

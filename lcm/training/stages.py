@@ -15,6 +15,7 @@ from lcm.data.cleaning.summary import SampleSummary
 from lcm.data.scenes import Scenes
 from lcm.data.subsample import first_scenes
 from lcm.discovery import thresholds
+from lcm.discovery.changes import find_changes
 from lcm.discovery.constraints import make_constraints
 from lcm.discovery.gradient import GradientLearner, dense_structure
 from lcm.discovery.graphs import read_graph
@@ -151,6 +152,7 @@ class Search(Stage):
 
         few, part = context.sample, (whole := scored(context.sample))
         if whole.objects > thresholds.WORTH_EXPLORING * thresholds.EXPLORED_OBJECTS:
+            constraints = whole.constraints  # with the edges that the whole sample's regimes refute
             part = scored(few := first_scenes(few, context.comm, thresholds.EXPLORED_OBJECTS))
         inherited = earlier_relations(context.start, model.found, few)
         learner: Learner = GreedySearch(context.state.estimate, part, whole, inherited)
@@ -158,7 +160,8 @@ class Search(Stage):
             context.state.estimate = learner.estimate
             yield step
         structure = learner.estimate.structure
-        model.graph = model.graph.model_copy(update={"sample": self._summary(whole, structure)})
+        changes = find_changes(model.graph, structure, whole)
+        model.graph = model.graph.model_copy(update={"sample": self._summary(whole, structure), "changes": changes})
         if model.graph.from_annotations:
             structure = with_reading_noise(structure, scored(context.readings()))
         model.structural = replace(model.g_z, structure=structure.averaged(expansion))
@@ -167,7 +170,7 @@ class Search(Stage):
     def _summary(self, score: CrossValidatedScore, structure: Structure) -> SampleSummary:
         """With the gaps that were found, and the optimism (Efron, 1986) of scenes that depend on those trained on."""
         context, graph, summary = self.context, self.context.model.graph, self.context.cleaned.summary
-        names = [*graph.attributes, *graph.scene_attributes, "label"]
+        names = [*graph.attributes, *graph.scene_attributes, *["regime"] * bool(graph.regimes), "label"]
         gaps = {names[each]: [names[cause] for cause in causes] for each, causes in score.missingness.causes.items()}
         optimism = 0.0
         if summary.independent_scenes < summary.scenes and not context.model.schema.split.grouped:

@@ -43,7 +43,10 @@ class SpriteEncoding(Encoding):
         """Only the first objects, as many as training has slots for, which bounds the pairs that the search tries."""
         objects, most = super().observed, self.autoencoder.capacity
         labels, values = objects.labels[:, :most], objects.values[:, :most]
-        return replace(objects, count=objects.count.clamp_max(most), labels=labels, values=values)
+        intervened = objects.intervened_throughout(labels.shape[1])
+        return replace(
+            objects, count=objects.count.clamp_max(most), labels=labels, values=values, intervened=intervened
+        )
 
     def masks(self) -> Tensor:
         return self.autoencoder.segment(self.slots, self.size)
@@ -191,7 +194,8 @@ class SpriteEncoder(Encoder):
     def _describe(self, parts: Decomposition, scenes: Scenes) -> SpriteEncoding:
         present, label, (values, scene_values) = parts.slots.present, parts.slots.label.argmax(-1), self.readout(parts)
         labels = torch.where(present & ~self.nulls.labels[label] & bool(self.found.labels), label, -1)
-        objects = replace(scenes, count=present.sum(1), labels=labels, images=None)
+        intervened = scenes.intervened_throughout(present.shape[1])
+        objects = replace(scenes, count=present.sum(1), labels=labels, images=None, intervened=intervened)
         objects = self.nulls(replace(objects, values=values.double(), scene_values=scene_values.double()), label)
         return SpriteEncoding(objects, parts.trusted, parts.slots, parts.background, self.autoencoder, self.image_size)
 

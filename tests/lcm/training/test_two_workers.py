@@ -19,7 +19,7 @@ def results(tmp_path_factory):
     return lambda name: [torch.load(folder / f"{name}-{place}.pt") for place in ("0-1", "0-2", "1-2")]
 
 
-@pytest.mark.parametrize("name", ["attributes", "pixels"])
+@pytest.mark.parametrize("name", ["attributes", "pixels", "regimes"])
 def test_two_workers_take_the_same_steps_as_one(results, name):
     alone, *pair = results(name)
     assert pair[0]["logs"] == pair[1]["logs"]

@@ -22,7 +22,18 @@ drawn = [world.draw(generator, "train") for _ in range(400)]
 schema = schema_of([each.truth for each in drawn])
 scenes = scenes_of([each.truth for each in drawn], schema)
 pictured = replace(scenes, images=torch.from_numpy(np.stack([each.image[::2, ::2] for each in drawn])))[:60]
+regime = torch.arange(len(scenes)) % 3
+intervened = (scenes.present & (regime == 2)[:, None])[..., None] & (torch.arange(scenes.values.shape[2] + 1) == 1)
+shifted = scenes.values.clone()
+shifted[regime == 1, :, 0] *= 3
 jobs = {
+    "regimes": (
+        replace(
+            scenes, values=shifted, scene_values=(regime == 2).double()[:, None], regime=regime, intervened=intervened
+        ),
+        schema.model_copy(update={"regimes": ("a", "b", "c"), "interventions": True}),
+        Recipe(structure={"relax_steps": 2, "joint_steps": 2, "paradigm": "CRL"}),
+    ),
     "attributes": (
         scenes,
         schema,
