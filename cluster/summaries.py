@@ -39,7 +39,7 @@ def describe_run(folder: "RunFolder") -> str:
     lines += [f"  {_describe_edge(edge)}" for edge in graph.edges[:_MOST_LINES]]
     if len(graph.edges) > _MOST_LINES:
         lines.append("  … and the rest in graph.json")
-    lines += (graph.sample.sentences() if graph.sample else []) + describe_readings(graph)
+    lines += describe_changes(graph) + (graph.sample.sentences() if graph.sample else []) + describe_readings(graph)
     if metrics := storage.read_optional(folder.path("metrics.json")):
         lines.append(f"On {record.scenes['validation']:,} held-out scenes:")
         lines.append(textwrap.indent(describe_metrics(json.loads(metrics)), "  "))
@@ -59,6 +59,16 @@ def describe_settings() -> str:
         f"--{name} {json.dumps(defaults[name])}\n" + textwrap.indent(textwrap.fill(field.description or "", 96), "    ")
         for name, field in FIELDS.items()
     )
+
+
+def describe_changes(graph: Graph) -> list[str]:
+    if not graph.regimes or graph.withheld:
+        return []
+    lines = [f"Mechanisms that differ between the {len(graph.regimes):,} regimes: {len(graph.changes)}"]
+    for change in graph.changes[:_MOST_LINES]:
+        regimes = ", ".join("scenes with no regime" if name is None else repr(name) for name in change.regimes)
+        lines.append(f"  {printable(change.attribute)} in {regimes}")
+    return lines + ["  … and the rest in graph.json"] * (len(graph.changes) > _MOST_LINES)
 
 
 def describe_readings(graph: Graph) -> list[str]:
