@@ -1,0 +1,1 @@
+"""Graphs from several regimes and from interventions: simulated, and on the Causal Chamber."""

@@ -1,0 +1,64 @@
+"""`python -m benchmarks.regimes.run [simulated | chamber]`: `lcm.fit` on regimes, with known targets and without.
+
+Settings are the defaults, but that the stage `joint`, which changes no edge, is left out.
+"""
+
+import argparse
+import time
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import lcm
+from benchmarks.record import Record
+from benchmarks.regimes.cases import chamber, simulated
+from lcm.graph import Graph
+from lcm.metrics.graphs import compare_graphs, describe
+
+SEEDS = range(7000, 7003)
+"""The method was designed on seeds below 5000, and on the Causal Chamber."""
+DECLARED = {"known targets": ("regime", "intervened"), "regimes alone": ("regime",), "pooled": ()}
+
+
+def trial(frame: pd.DataFrame, truth: Graph, declared: str) -> dict[str, Any]:
+    """Edges count in their listed direction. A change is a pair of an attribute and a regime."""
+    flags = {name: name for name in DECLARED[declared]}
+    began = time.process_time()
+    graph = lcm.fit(frame[[*truth.attributes, *flags]], settings={"structure.joint_steps": 0}, **flags).graph
+    seconds, comparison = time.process_time() - began, compare_graphs(graph, truth)
+    found, true = ({(c.attribute, regime) for c in each.changes for regime in c.regimes} for each in (graph, truth))
+    return {
+        "edges": len(truth.edges),
+        "found": len(comparison.shared),
+        "false": len(comparison.extra),
+        "decided_right": sum(edge.oriented for edge in comparison.shared),
+        "decided_wrong": sum(edge.oriented for edge in comparison.extra),
+        "changes": len(true),
+        "changes_found": len(found & true),
+        "changes_false": len(found - true),
+        "seconds": round(seconds, 1),
+        "false_edges": list(map(describe, comparison.extra)),
+        "missed_edges": list(map(describe, comparison.missing)),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", nargs="?", choices=["simulated", "chamber"], help="by default, both")
+    parser.add_argument("--public", type=Path, default=Path("../shared/public"), help="holds causal_chamber/")
+    arguments, record = parser.parse_args(), Record("regimes")
+    if arguments.suite != "chamber":
+        for kind, declared, seed in product(("hard", "soft"), DECLARED, SEEDS):
+            record.measure(f"{kind}, {declared}/{seed}", partial(trial, *simulated(seed, kind == "hard"), declared))
+    if arguments.suite != "simulated" and (folder := arguments.public / "causal_chamber").is_dir():
+        for declared in ("known targets", "regimes alone"):
+            record.measure(f"Causal Chamber, {declared}", partial(trial, *chamber(folder), declared))
+    rows = pd.DataFrame.from_dict(record.cases, orient="index").drop(columns="load_average", errors="ignore")
+    print(rows.groupby(lambda case: case.split("/")[0], sort=False).sum(numeric_only=True).to_string())
+
+
+if __name__ == "__main__":
+    main()
