@@ -92,8 +92,8 @@ class Reference:
 def _log_densities(g_z: StructuralModel, objects: Scenes, triples: Triples) -> Iterator[tuple[Tensor, Tensor]]:
     """For each equation, then each scene attribute: the scenes [values] of its values, and their log-densities.
 
-    An object's equation is that of its asserted relation. A value that is missing, or whose cause is, is left out,
-    and one that the model cannot read has the density 0.
+    An object's equation is that of its asserted relation. A value is left out if it is intervened or missing, or
+    its cause is missing. One that the model cannot read has the density 0.
     """
     table, raw, structure = g_z.table(objects), g_z.expansion.raw(objects), g_z.structure
     links, everyone = links_of(table, triples), torch.arange(len(table), device=raw.device)
@@ -115,6 +115,8 @@ def _log_densities(g_z: StructuralModel, objects: Scenes, triples: Triples) -> I
     for target, rows, density in found:
         density = density.double().masked_fill(unreadable[target, rows], -math.inf)
         known = ~density.isnan()
+        if objects.intervened is not None:
+            known &= ~objects.intervened[table.scene[rows], table.slot[rows], target]
         yield table.scene[rows[known]].cpu(), _rounded(density[known].cpu())
 
 

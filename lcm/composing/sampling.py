@@ -28,7 +28,7 @@ def sample(
     def uniform(*shape: int) -> torch.Tensor:
         return torch.rand(shape, generator=generator, dtype=torch.float64).to(model.device)
 
-    *variables, label = g_z.expansion.variables
+    variables, label = g_z.expansion.variables[: g_z.expansion.named], g_z.expansion.variables[-1]
     if labels is None:
         count = torch.searchsorted(g_z.sizes.cumsum(0)[:-1], uniform(scenes))
         kinds = label.draw(uniform(scenes, max(len(g_z.sizes) - 1, 1))).long()
@@ -41,9 +41,7 @@ def sample(
         count=count,
         labels=kinds.masked_fill(torch.arange(kinds.shape[1], device=model.device) >= count[:, None], -1),
         values=torch.full((*kinds.shape, size), torch.nan, dtype=torch.float64, device=model.device),
-        scene_values=torch.cat(
-            [uniform(scenes, 0), *(each.draw(uniform(scenes, 1)) for each in variables[size : g_z.expansion.named])], 1
-        ),
+        scene_values=torch.cat([uniform(scenes, 0), *(each.draw(uniform(scenes, 1)) for each in variables[size:])], 1),
     )
     table = g_z.table(blank, hidden=torch.special.ndtri(uniform(len(g_z.expansion.hidden), scenes)))
     if triples is None:

@@ -117,7 +117,9 @@ class FamilyScores:
     def lack_of_fit(self, family: Family) -> float:
         """In nats, of its base equation."""
         if (fit := family.base.fit) not in self._misfits:
-            self._misfits[fit] = lack_of_fit(self.score, self.base[fit.equation.target].rows, fit, family.base.causes).least
+            self._misfits[fit] = lack_of_fit(
+                self.score, self.base[fit.equation.target].rows, fit, family.base.causes
+            ).least
         return self._misfits[fit]
 
     def parent_sets(self, order: Order, target: int) -> list[tuple[ParentSet, ParentSetSelector]]:

@@ -12,7 +12,7 @@ from lcm.discovery.forms import Form
 from lcm.discovery.regression import regress
 from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.scm import noise
-from lcm.scm.equation import Equation, observed
+from lcm.scm.equation import Equation
 from lcm.scm.spline import SplineMechanism
 
 
@@ -39,7 +39,7 @@ def fit_equation(
     lets a new relation settle halfway to its reverse.
     """
     table, variable = score.table, score.expansion.variables[target]
-    seen = None if table.complete else observed(table, target, form.causes(score.expansion), rows.subject, rows.parent)
+    seen = None if table.complete else rows.seen(target, form.causes(score.expansion))
     weight = rows.weight if seen is None else rows.weight * seen
     values, flat = rows.pick(table.targets[target]), weight.new_zeros(table.folds, noise.BINS + 1)
     if variable.discrete:
@@ -53,7 +53,7 @@ def fit_equation(
         spread[1] *= scale_like is None or bool(scale_like.spread[1])
         equation = Equation(target, found.mechanism, spread, flat, limits=variable.limits)
         standard = (found.completed - mechanism[0]) / equation.scale(mechanism)
-        equation = replace(equation, log_heights=_histogram(score, rows, standard, weight, normal).log())
+        equation = replace(equation, log_heights=fit_histogram(score, rows, standard, weight, normal).log())
     if not variable.discrete and variable.step and variable.step > thresholds.COARSE * float(spread[0].exp()):
         equation, log_prob = _censored(score, rows, equation, mechanism, weight)
     else:
@@ -79,7 +79,7 @@ def _censored(
     return equations[best], log_probs[best]
 
 
-def _histogram(score: CrossValidatedScore, rows: Rows, standard: Tensor, weight: Tensor, normal: bool) -> Tensor:
+def fit_histogram(score: CrossValidatedScore, rows: Rows, standard: Tensor, weight: Tensor, normal: bool) -> Tensor:
     """[folds, BINS + 1]: the other folds' histogram, smoothed as much as held-out likelihood likes best."""
     kernels, pilot = (each.to(standard.device) for each in _smoothers())
     folds, nodes = score.table.folds, noise.BINS + 1

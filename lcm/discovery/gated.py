@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from lcm.discovery import thresholds
-from lcm.scm.equation import observed
 from lcm.scm.table import Table
 
 
@@ -32,13 +31,12 @@ class Objects(NamedTuple):
             low, high = (torch.searchsorted(ordered, values, right=right) for right in (False, True))
             scores = torch.special.ndtri((low + dither * (high - low) + 0.5) / (len(ordered) + 1))
             targets.append(scores if len(ordered.unique()) < thresholds.UNTIED * len(ordered) else _drawn_in(values))
-        scored = [observed(table, target, (), None, None) for target in range(len(targets))]
         return cls(
             _drawn_in(table.features[[feature for span in spans[:-1] for feature in span]]).T.contiguous(),
             _drawn_in(table.features[list(spans[-1])]).T.contiguous(),
             table.seen[:-1].T.contiguous(),
             torch.stack(targets, dim=1),
-            torch.stack(scored, dim=1),
+            table.natural.T.contiguous(),
         )
 
 

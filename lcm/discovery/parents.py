@@ -114,6 +114,8 @@ class ParentSetSelector:
             known = allowed & causes_of(products, self.score.expansion)
             interacting = known.union([*causes][: thresholds.INTERACTING], [*of_variance][:most])
             proposed = allowed & self.flexible.get(target, frozenset())
+            if interacting and (regime := self.score.contexts.cause) in allowed and regime:
+                interacting |= {regime}
             self._shortlists[target, allowed] = (interacting.union(causes, proposed), interacting)
         return self._shortlists[target, allowed]
 
@@ -133,7 +135,7 @@ class ParentSetSelector:
         plain = self._columns(Cause(False, target), 1) + [each for cause in shortlist for each in self._columns(cause)]
         gaps = self._selective(target, shortlist)
         predictors = [Column(False, feature) for feature in self.score.missingness.predictors(gaps)]
-        screened = arranged({*plain, *predictors, *self._products(interacting)})
+        screened = arranged({*plain, *predictors, *self._products(target, interacting)})
         screen = Screen(self.score, screen_rows := self._where_observed(gaps), screened, target)
         extension, (columns, first) = Extension(), self._stepwise(screen, target, shortlist)
 
@@ -181,7 +183,7 @@ class ParentSetSelector:
         table, variables = self.score.table, self.score.expansion.variables
         if self.rows.parent is not None or any(variables[each].discrete for each in (target, cause.variable)):
             return 0.0
-        seen = self.rows.seen(target, tuple(self._columns(cause, 1)))
+        seen = self.rows.seen(target, [cause])
         weight = self._where_observed(selective).weight * seen
         ranks = (variables[each].rank(table.filled[each]) for each in (target, cause.variable))
         one, other = (each - self.score.total(weight * each) / max(self.score.total(weight), 1e-9) for each in ranks)
@@ -217,9 +219,11 @@ class ParentSetSelector:
         """All features of a categorical variable, and so many of a number."""
         return columns_of([cause], self.score.expansion, smoothest)
 
-    def _products(self, causes: Causes) -> list[Column]:
+    def _products(self, target: int, causes: Causes) -> list[Column]:
         """Products of the smoothest features of two causes, both the object's own or both its parent's."""
         smooth = [self._columns(c, thresholds.PRODUCT_FEATURES)[: thresholds.PRODUCT_LEVELS] for c in sorted(causes)]
+        if (regime := self.score.contexts.cause) in causes and regime:
+            smooth[sorted(causes).index(regime)] = [Column(False, f) for f in self.score.contexts.interacting(target)]
         return [
             Column(left.of_parent, left.first, right.first)
             for one, other in combinations(smooth, 2)

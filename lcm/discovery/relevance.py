@@ -45,7 +45,7 @@ class Kernel:
         additive = columns_of(causes, expansion, thresholds.ADDITIVE_FEATURES, thresholds.PRODUCT_LEVELS)
         additive = list(arranged([Column(False, 0), *additive]))
         # The low digits of the dither pick the same rows however the scenes are spread over workers.
-        weight = rows.weight * rows.seen(target, tuple(additive)) * rows.both(score.ordinary)
+        weight = rows.weight * rows.seen(target, causes) * rows.both(score.ordinary)
         turn = (rows.pick(table.dither[target]) * 4096).frac()
         chosen = ((weight > 0.5) & (turn * score.total(weight > 0.5) < thresholds.KERNEL_ROWS)).nonzero()[:, 0]
         subject = chosen if rows.subject is None else rows.subject[chosen]

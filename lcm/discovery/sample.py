@@ -33,11 +33,13 @@ class Sample:
     _parts: dict[int, "Sample"] = field(default_factory=dict, init=False)
 
     def first(self, objects: int) -> "Sample":
-        """About so many objects of it, or itself if it is not much larger."""
+        """About so many objects of it, or itself if it is not much larger. What its regimes refute stays refuted."""
         if self.score().objects <= thresholds.WORTH_EXPLORING * objects:
             return self
         if objects not in self._parts:
-            self._parts[objects] = replace(self, scenes=first_scenes(self.scenes, self.comm, objects))
+            self._parts[objects] = replace(
+                self, scenes=first_scenes(self.scenes, self.comm, objects), constraints=self.score().constraints
+            )
         return self._parts[objects]
 
     def score(self, hidden: int = 0) -> CrossValidatedScore:

@@ -61,7 +61,7 @@ class StructuralModel:
         expected, units = table.coded.new_zeros(2, self.expansion.attributes, len(table))
         for base in self.structure.base:
             expected[base.target] = terms(base, False).nan_to_num()
-            units[base.target] = table.seen[base.target] * math.log(self.expansion.variables[base.target].scale)
+            units[base.target] = table.natural[base.target] * math.log(self.expansion.variables[base.target].scale)
         for relation, chance in zip(self.structure.relations, probability, strict=True):
             for each in relation.equations:
                 change = terms(each, True) - terms(self.structure.base_of(each.target), False)[pairs.subject]

@@ -14,6 +14,7 @@ from torch import Tensor
 from lcm.data.cleaning.summary import SampleSummary
 from lcm.data.scenes import Scenes
 from lcm.discovery import thresholds
+from lcm.discovery.changes import find_changes
 from lcm.discovery.constraints import make_constraints
 from lcm.discovery.gradient import GradientLearner, Terms
 from lcm.discovery.graphs import read_graph
@@ -157,7 +158,8 @@ class Search(Stage):
             yield step
         structure, hidden = learner.estimate.structure, learner.estimate.hidden
         whole, _ = sample.imputed(structure, hidden)
-        model.graph = model.graph.model_copy(update={"sample": self._summary(whole, structure)})
+        changes = find_changes(model.graph, structure, whole)
+        model.graph = model.graph.model_copy(update={"sample": self._summary(whole, structure), "changes": changes})
         if model.graph.from_annotations:
             readings, _ = replace(sample, scenes=context.readings()).imputed(structure, hidden)
             structure = with_reading_noise(structure, readings)
@@ -167,7 +169,8 @@ class Search(Stage):
     def _summary(self, score: CrossValidatedScore, structure: Structure) -> SampleSummary:
         """With the gaps that were found, and the optimism (Efron, 1986) of scenes that depend on those trained on."""
         context, graph, summary = self.context, self.context.model.graph, self.context.cleaned.summary
-        names = [*graph.attributes, *graph.scene_attributes, "label"]
+        unnamed = [*["regime"] * bool(graph.regimes), *["a hidden cause"] * len(score.expansion.hidden)]
+        names = [*graph.attributes, *graph.scene_attributes, *unnamed, "label"]
         gaps = {names[each]: [names[cause] for cause in causes] for each, causes in score.missingness.causes.items()}
         optimism = 0.0
         if summary.independent_scenes < summary.scenes and not context.model.schema.split.grouped:
