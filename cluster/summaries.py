@@ -39,6 +39,8 @@ def describe_run(folder: "RunFolder") -> str:
     lines += [f"  {_describe_edge(edge)}" for edge in graph.edges[:_MOST_LINES]]
     if len(graph.edges) > _MOST_LINES:
         lines.append("  … and the rest in graph.json")
+    for each in graph.confounded:
+        lines.append(f"A hidden cause that each {each.level} shares acts on {', '.join(map(repr, each.attributes))}")
     lines += describe_changes(graph) + (graph.sample.sentences() if graph.sample else []) + describe_readings(graph)
     if metrics := storage.read_optional(folder.path("metrics.json")):
         lines.append(f"On {record.scenes['validation']:,} held-out scenes:")

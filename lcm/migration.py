@@ -6,6 +6,7 @@ from lcm.discovery.search import PLAN
 from lcm.perception.sprites import migration as sprites
 
 Record = dict[str, Any]
+_PHASES = 19  # In the search of format 1.
 
 
 def model(old: Record) -> Record:
@@ -23,8 +24,10 @@ def checkpoint(old: Record) -> Record:
     """The record of a checkpoint."""
     if (estimate := old["state"]["position"]) is not None:
         unsettled = {"test" if phase == "judge" else phase for phase in estimate["unsettled"]}
-        structure = _structure(estimate["structure"])
-        estimate = estimate | {"structure": structure, "settled": set(PLAN) - unsettled, "tests": estimate["verdicts"]}
+        # The plans share their first 3 phases and their last 4. The rounds between them start again.
+        phase = len(PLAN) - left if (left := _PHASES - estimate["phase"]) <= 4 else min(estimate["phase"], 3)
+        estimate = estimate | {"structure": _structure(estimate["structure"]), "tests": estimate["verdicts"]}
+        estimate |= {"phase": phase, "settled": set(PLAN) - unsettled}
     state = old["state"] | {"estimate": estimate}
     if state["stage"] == 1:  # `relax` trained splines, which its networks cannot take over, so it starts again.
         state |= {"stage_step": 0, "optimiser": {}}

@@ -13,8 +13,8 @@ from lcm.data.schema import Attribute
 from lcm.errors import InputError
 from lcm.perception.interfaces import Encoding
 from lcm.scm.basis import Variable
-from lcm.scm.model import links_of, triples_of
-from lcm.scm.sampling import abduct, realise
+from lcm.scm.model import StructuralModel, links_of, triples_of
+from lcm.scm.sampling import Links, abduct, realise
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,9 @@ def edit(model: GenerativeModel, encoding: Encoding, changes: Sequence[Change], 
     for change in changes:
         plan.apply(change)
 
+    if propagate and g_z.scene is not None:
+        plan.scene_values = _propagated(g_z, objects, plan)
+
     kept = [index for index in range(len(plan.labels)) if index not in plan.removed]
     origin = objects.count.new_tensor([[index if index < count else -1 for index in kept]])
 
@@ -100,6 +103,7 @@ class _Plan:
     ) -> None:
         self.model, self.labels, self.triples, self.scene_values = model, labels, triples, scene_values
         self.removed: set[int] = set()
+        self.set_in_scene: set[int] = set()
         self.held: dict[tuple[int, int], float] = {}  # coded values, by object and attribute
 
     def apply(self, change: Change) -> None:
@@ -117,6 +121,7 @@ class _Plan:
             case Set(None, name, value):
                 place = place_of(name, [each.name for each in found.scene_attributes], "scene attribute")
                 variable = variables[len(found.attributes) + place]
+                self.set_in_scene.add(place)
                 self.scene_values[0, place] = _number(found.scene_attributes[place], variable, value)
             case Set(int(index), name, value):
                 place = place_of(name, [each.name for each in found.attributes], "attribute")
@@ -127,6 +132,18 @@ class _Plan:
         if index not in range(len(self.labels)) or index in self.removed:
             raise InputError(f"the scene has no object {index}; its {len(self.labels)} objects are numbered from 0")
         return index
+
+
+def _propagated(g_z: StructuralModel, objects: Scenes, plan: _Plan) -> torch.Tensor:
+    """[1, G]: the plan's scene attributes, with those that it sets carried on to their effects among the others."""
+    assert g_z.scene is not None
+    table, chosen = g_z.scene.table(objects.as_objects), sorted(plan.set_in_scene)
+    noise = abduct(g_z.scene.structure, table, Links.none(table))
+    intervened = table.coded[: len(noise)].masked_fill(table.natural, torch.nan)
+    held = intervened.clone()
+    held[chosen] = g_z.scene.table(replace(objects, scene_values=plan.scene_values).as_objects).coded[chosen]
+    before, after = (g_z.with_scene_values(objects, noise, each).scene_values for each in (intervened, held))
+    return torch.where((before != after) & held.isnan().T, after, plan.scene_values)
 
 
 def _number(attribute: Attribute, variable: Variable, value: float | str) -> float:

@@ -20,7 +20,7 @@ PLACES = {"on": (0, -1), "above": (0, -1), "below": (0, 1), "under": (0, 1), "le
 def sample(
     model: GenerativeModel, scenes: int, seed: int, labels: Sequence[int] | None, triples: Sequence[Triple] | None
 ) -> Composition:
-    """Counts, labels and scene attributes that are not given are drawn independently, each as in the data."""
+    """Counts and labels that are not given are drawn independently, and scene attributes along their own edges."""
     if scenes < 1 or (labels is not None and not 0 < len(labels) <= MOST_OBJECTS):
         raise InputError(f"ask for at least one scene, of 1 to {MOST_OBJECTS} objects")
     g_z, generator = model.g_z.to(model.device, torch.float64), torch.Generator().manual_seed(seed)
@@ -43,6 +43,8 @@ def sample(
         values=torch.full((*kinds.shape, size), torch.nan, dtype=torch.float64, device=model.device),
         scene_values=torch.cat([uniform(scenes, 0), *(each.draw(uniform(scenes, 1)) for each in variables[size:])], 1),
     )
+    if g_z.scene is not None:
+        blank = g_z.with_scene_values(blank, uniform(len(variables) - size, scenes))
     table = g_z.table(blank, hidden=torch.special.ndtri(uniform(len(g_z.expansion.hidden), scenes)))
     if triples is None:
         links = draw_links(g_z.structure, table, uniform(len(g_z.structure.forests()), 2, len(table)))

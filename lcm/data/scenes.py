@@ -114,6 +114,16 @@ class Scenes:
             scene_values=_conform(self.scene_values, old.scene_attributes, new.scene_attributes),
         )
 
+    @property
+    def as_objects(self) -> "Scenes":
+        """Each scene as one object without a label, whose attributes are the scene's."""
+        own, one = self.values.shape[2], torch.ones_like(self.count)
+        intervened = None if self.intervened is None else self.intervened[..., own:].any(1, keepdim=True)
+        values, none = self.scene_values[:, None], self.scene_values[:, :0]
+        return replace(
+            self.objects, count=one, labels=-one[:, None], values=values, scene_values=none, intervened=intervened
+        )
+
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:
         slots = max(batch.labels.shape[1] for batch in batches)

@@ -42,3 +42,8 @@ class Schema(BaseModel):
     """The conditions in which scenes were recorded. Mechanisms may differ between them."""
     interventions: bool = False
     """Whether scenes say which of their values were `intervened`."""
+
+    @property
+    def as_objects(self) -> "Schema":
+        """That of `Scenes.as_objects`."""
+        return Schema(supervision="attributes", attributes=self.scene_attributes, max_objects=1, regimes=self.regimes)

@@ -1,5 +1,6 @@
 """Which edges a learner may and must assert: the paradigm, and the user's prior knowledge."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import networkx as nx
@@ -17,6 +18,12 @@ class Constraints:
     allowed: tuple[frozenset[Cause], ...]
     required: tuple[frozenset[Cause], ...]
     relations: bool
+
+    def order(self, effects: tuple[int, ...]) -> tuple[int, ...]:
+        """An order of the `effects` that respects the required edges."""
+        graph = nx.empty_graph(effects, nx.DiGraph)
+        graph.add_edges_from((cause.variable, effect) for effect in effects for cause in self.required[effect])
+        return tuple(each for each in nx.lexicographical_topological_sort(graph) if each in effects)
 
     def respects(self, order: tuple[int, ...]) -> bool:
         """Whether no required cause comes after its effect."""
@@ -37,7 +44,7 @@ def make_constraints(schema: Schema, settings: StructureSettings) -> Constraints
             allowed[effect].discard(cause)
     for edge in settings.require:
         matches = [(cause, effect) for cause, effect in _matches(edge, schema, "require") if not cause.of_parent]
-        if not matches:
+        if not matches and edge.effect not in _scene_only(schema):
             raise InputError(f"structure.require: {edge}: an edge between objects can be forbidden, but not required")
         for cause, effect in matches:
             if cause not in allowed[effect]:
@@ -47,6 +54,27 @@ def make_constraints(schema: Schema, settings: StructureSettings) -> Constraints
     if cycle := next(nx.simple_cycles(graph), None):
         raise InputError(f"structure.require: the edges form a cycle through {', '.join(names[i] for i in cycle)}")
     return Constraints(tuple(map(frozenset, allowed)), tuple(map(frozenset, required)), settings.paradigm == "OCL")
+
+
+def among_scene_attributes(schema: Schema, settings: StructureSettings) -> Constraints:
+    """Those of `schema.as_objects`. In a required edge, `*` stands for no scene attribute as the effect.
+
+    A scene attribute whose name an object's attribute has too can be no effect, for its edge would name the other.
+    """
+    names = {each.name for each in schema.scene_attributes}
+    taken = [KnownEdge(cause="*", effect=each.name) for each in schema.attributes if each.name in names]
+
+    def within(edges: Iterable[KnownEdge], effects: set[str]) -> list[KnownEdge]:
+        chosen = (each for each in edges if each.scope in (None, "scene") and each.cause in names | {"*"})
+        return [KnownEdge(cause=each.cause, effect=each.effect) for each in chosen if each.effect in effects]
+
+    forbid, require = within((*settings.forbid, *taken), names | {"*"}), within(settings.require, _scene_only(schema))
+    paradigm = "CRL" if settings.paradigm == "OCL" else settings.paradigm
+    return make_constraints(schema.as_objects, StructureSettings(paradigm=paradigm, forbid=forbid, require=require))
+
+
+def _scene_only(schema: Schema) -> set[str]:
+    return {each.name for each in schema.scene_attributes} - {each.name for each in schema.attributes}
 
 
 def _matches(edge: KnownEdge, schema: Schema, setting: str) -> list[tuple[Cause, int]]:
@@ -60,9 +88,10 @@ def _matches(edge: KnownEdge, schema: Schema, setting: str) -> list[tuple[Cause,
         if edge.cause in (name, "*") and edge.scope in (scope, None)
     ]
     effects = [index for index, name in enumerate(names) if edge.effect in (name, "*")]
-    if not causes or not effects:
+    among_scene = edge.effect in _scene_only(schema) and any(each.variable >= len(names) for each in causes)
+    if not causes or not (effects or among_scene):
         raise InputError(
             f"structure.{setting}: {edge} names no edge; the attributes are {', '.join(names)}"
-            + (f", and the scene attributes (causes only) {', '.join(scene)}" if scene else "")
+            + (f", and the scene attributes {', '.join(scene)}" if scene else "")
         )
     return [(cause, effect) for cause in causes for effect in effects]

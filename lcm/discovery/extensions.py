@@ -25,7 +25,7 @@ class Extension:
 
     def form(self, score: CrossValidatedScore, columns: Iterable[Column], allowed: Collection[Cause]) -> Form:
         """With the `columns`, a constant, and what it adds among the `allowed` causes."""
-        units = self.kernel and self.kernel.units(allowed)
+        units = self.kernel.units(allowed) if self.kernel else None
         if units and self.lean:
             inputs = units.causes(score.expansion)
             linear = columns_of(inputs, score.expansion, 1)

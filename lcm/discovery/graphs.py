@@ -14,7 +14,10 @@ from lcm.scm.table import Table
 def read_graph(
     blank: Graph, structure: Structure, tests: tuple[EdgeTest, ...], table: Table, comm: Communicator
 ) -> Graph:
-    """`blank` with the tested edges, their strengths on `table`, and numbered predicates."""
+    """`blank` with the tested edges, their strengths on `table`, and numbered predicates.
+
+    Its edges among scene attributes stay.
+    """
     names, size = blank.attributes + blank.scene_attributes, len(blank.attributes)
     own, inherited = strengths(structure, table, comm)
     predicates = [f"r{index}" for index in range(len(inherited))]
@@ -33,6 +36,7 @@ def read_graph(
         for each in tests
         if each.cause < len(names)
     ]
+    edges += [edge for edge in blank.edges if edge.effect not in blank.attributes]
     edges.sort(key=lambda edge: (edge.predicate or "", edge.scope, edge.effect, edge.cause))
     matrices = Strengths(
         object=own[:, :size].tolist(),

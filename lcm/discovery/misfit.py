@@ -46,6 +46,6 @@ def sums_of_squares(
     score: CrossValidatedScore, design: Design, weight: Tensor, values: Tensor
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """XWXᵀ with a ridge, XWYᵀ and the diagonal of YWYᵀ, for `values` Y [outputs, rows], the same on every worker."""
-    sums = torch.cat([design.grams(weight).sum(0), design.moments(values * weight).sum(0)], dim=1)
-    sums, totals = (score.comm.sum(each.double()).cpu().numpy() for each in (sums, values.square() @ weight))
+    own = torch.cat([design.grams(weight).sum(0), design.moments(values * weight).sum(0)], dim=1)
+    sums, totals = (score.comm.sum(each.double()).cpu().numpy() for each in (own, values.square() @ weight))
     return sums[:, : len(design)] + thresholds.RIDGE * np.eye(len(design)), sums[:, len(design) :], totals

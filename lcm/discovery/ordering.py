@@ -43,7 +43,8 @@ def directions(
 ) -> dict[tuple[int, int], Direction]:
     """By (cause, effect), but for the `known` edges.
 
-    An edge is in doubt if some order turns it, has no more edges, and fits nearly as well. Any order would fit as well with free densities. So a lead must exceed what the equations misfit by, too.
+    An edge is in doubt if some order turns it, has no more edges, and fits nearly as well. Any order would fit
+    as well with free densities. So a lead must exceed what the equations misfit by, too.
     """
     score, edges = families.score, _edges(families, order)
     losses: dict[tuple[int, int], float] = {}

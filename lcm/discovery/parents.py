@@ -44,7 +44,8 @@ class ParentSetSelector:
     """Caches its answers: a search over orders asks nearly the same questions many times.
 
     On a relation's rows, an attribute's `base` equation says which causes interact, and which need no more proof.
-    With `normal`, noise is held to one mode. The attributes in `flexible` may have an `Extension`, and the causes that it gives them are always worth a closer look.
+    With `normal`, noise is held to one mode. The attributes in `flexible` may have an `Extension`,
+    and the causes that it gives them are always worth a closer look.
     """
 
     def __init__(

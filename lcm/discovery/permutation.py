@@ -57,8 +57,7 @@ def needs_its_parents(score: CrossValidatedScore, state: EMState, index: int) ->
     If not, it is only one more component of some attribute's noise.
     """
     table, relation, size = score.table, state.structure.relations[index], score.expansion.attributes
-    none = table.count.new_zeros(0)
-    values = realise(state.structure, table, Links(none, none, none), _fresh_quantiles(table))
+    values = realise(state.structure, table, Links.none(table), _fresh_quantiles(table))
     made_up = replace(table, coded=torch.cat([values, table.coded[size:]]))
 
     def terms(equation: Equation, paired: bool) -> Tensor:

@@ -95,7 +95,7 @@ LEAST_FREE = 0.002  # The least prior share of objects with no parent, which kee
 SAME_EDGES_DOUBT, OTHER_EDGES_DOUBT = 1 / 2, 1 / 8  # The penalty per nat of entropy over a pair's predicate.
 
 # Hidden causes, by stochastic EM.
-TIGHT = 2.0  # A relation that stands in for a hidden cause gains about what a normal factor does, and no multiple.
+TIGHT = 4.0  # A relation that stands in for a hidden cause can gain 2 or 3 times what one normal factor does.
 FIRST_SHARED, MOST_SHARED = 0.2, 0.98  # EM leaves a lower intraclass correlation slowly, and a higher is exact.
 HIDDEN_ROUNDS, IMPUTATIONS = 2, 2  # Searches for a new cause's effects, and the draws and refits after each.
 

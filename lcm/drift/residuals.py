@@ -108,7 +108,7 @@ def _outside(model: Model, scenes: Scenes) -> torch.Tensor:
     """[V, N] bool: values beyond the range that the model was trained on."""
     whole = torch.tensor([0.0, 1.0], dtype=torch.float64)
     low, high = torch.stack([each.draw(whole) for each in model.g_z.expansion.variables]).T[..., None]
-    return (scenes.variables() - (low + high) / 2).abs() > (0.5 + thresholds.RANGE_MARGIN) * (high - low)
+    return (model.g_z.expansion.raw(scenes) - (low + high) / 2).abs() > (0.5 + thresholds.RANGE_MARGIN) * (high - low)
 
 
 def _legendre(quantiles: Numbers, degree: int) -> Numbers:

@@ -82,6 +82,10 @@ def rename(graph: Graph, attributes: Mapping[str, str], scene_attributes: Mappin
             "attributes": [attributes.get(name, name) for name in graph.attributes],
             "scene_attributes": [scene_attributes.get(name, name) for name in graph.scene_attributes],
             "edges": [renamed(edge) for edge in graph.edges],
+            "confounded": [
+                each.model_copy(update={"attributes": [attributes.get(name, name) for name in each.attributes]})
+                for each in graph.confounded
+            ],
         }
     )
 

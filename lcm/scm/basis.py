@@ -97,7 +97,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class BasisExpansion:
-    """The V variables of an object: its D attributes, the G of its scene, any regime and hidden causes, and last its label.
+    """The V variables of an object: its D attributes, its scene's G, any regime and hidden causes, and its label.
 
     Their features are numbered together, after feature 0, which is the constant 1.
     """

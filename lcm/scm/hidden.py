@@ -32,7 +32,7 @@ def impute(structure: Structure, table: Table) -> tuple[Table, Tensor]:
         reach = HIDDEN_RANGE * (chance * (nodes - mean).square()).sum(0).sqrt() + nodes[1] - nodes[0]
         nodes = mean + reach * grid
         log_posterior, step = _log_posterior(structure, table, hidden[place], nodes), nodes[1] - nodes[0]
-        node, within = log_posterior.argmax(0, keepdim=True), 0.5
+        node, within = log_posterior.argmax(0, keepdim=True), torch.full_like(step, 0.5)
         if table.dither is not None:
             draw = scene_uniform(table, turn)
             node, within = (log_posterior.exp().cumsum(0)[:-1] < draw).sum(0, keepdim=True), (draw * 1024).frac()

@@ -62,7 +62,7 @@ def slopes_of(mechanisms: Mapping[int, Mechanism], table: Table, of_parent: bool
     """`Mechanism.slopes`, of mechanisms of any forms."""
     blocks = [
         form.slopes({target: each for target, each in mechanisms.items() if type(each) is form}, table, of_parent)
-        for form in dict.fromkeys(map(type, mechanisms.values()))
+        for form in dict.fromkeys(type(each) for each in mechanisms.values())
     ]
     return (
         sum(blocks[1:], blocks[0]) if blocks else table.coded.new_zeros(table.expansion.attributes, *table.coded.shape)

@@ -27,6 +27,7 @@ class StructuralModel:
     expansion: BasisExpansion
     structure: Structure
     sizes: Tensor  # [K + 1]: the share of scenes with each number of objects; its dtype is the model's
+    scene: "StructuralModel | None" = None  # of `Scenes.as_objects`, if there are edges among scene attributes
 
     def to(self, device: torch.device | str, dtype: torch.dtype) -> Self:
         return replace(
@@ -34,6 +35,7 @@ class StructuralModel:
             expansion=map_tensors(self.expansion, lambda tensor: tensor.to(device)),
             structure=map_tensors(self.structure, lambda tensor: tensor.detach().to(device, dtype)),
             sizes=self.sizes.to(device, dtype),
+            scene=self.scene and self.scene.to(device, dtype),
         )
 
     @property
@@ -107,6 +109,13 @@ class StructuralModel:
         links = sampling.draw_links(self.structure, table, chance.permute(1, 2, 0))
         quantiles = sampling.abduct(self.structure, table, links[:0]).clamp(RECOMPOSED_TAIL, 1 - RECOMPOSED_TAIL)
         return self.with_values(scenes, sampling.realise(self.structure, table, links, quantiles))
+
+    def with_scene_values(self, scenes: Scenes, quantiles: Tensor, held: Tensor | None = None) -> Scenes:
+        """The scenes with the scene attributes that follow from noise `quantiles` [G, S]; see `sampling.realise`."""
+        assert self.scene is not None
+        table = self.scene.table(rows := scenes.as_objects)
+        coded = sampling.realise(self.scene.structure, table, Links.none(table), quantiles, held)
+        return replace(scenes, scene_values=self.scene.with_values(rows, coded).values[:, 0])
 
     def with_values(self, scenes: Scenes, coded: Tensor) -> Scenes:
         """The scenes with their objects' attributes decoded from `coded` [D, N]."""

@@ -26,6 +26,10 @@ class Links:
     relation: Tensor
     parent: Tensor
 
+    @classmethod
+    def none(cls, table: Table) -> "Links":
+        return cls(*table.count.new_zeros(3, 0))
+
     def __getitem__(self, chosen: Tensor | slice) -> "Links":
         return Links(self.subject[chosen], self.relation[chosen], self.parent[chosen])
 

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,10 +16,10 @@ from lcm.data.cleaning.summary import SampleSummary
 from lcm.data.scenes import Scenes
 from lcm.discovery import thresholds
 from lcm.discovery.changes import find_changes
-from lcm.discovery.constraints import make_constraints
+from lcm.discovery.constraints import among_scene_attributes, make_constraints
 from lcm.discovery.gradient import GradientLearner, Terms
 from lcm.discovery.graphs import read_graph
-from lcm.discovery.learner import Learner, Step
+from lcm.discovery.learner import Estimate, Learner, Step
 from lcm.discovery.sample import Sample
 from lcm.discovery.score import CrossValidatedScore
 from lcm.discovery.search import GreedySearch
@@ -164,7 +165,32 @@ class Search(Stage):
             readings, _ = replace(sample, scenes=context.readings()).imputed(structure, hidden)
             structure = with_reading_noise(structure, readings)
         model.structural = replace(model.g_z, expansion=whole.expansion, structure=structure.averaged(whole.expansion))
+        # Scene attributes that are read from pixels share their reading errors.
+        if len(model.found.scene_attributes) > 1 and (model.graph.from_annotations or not model.encoder.trainable):
+            self._search_scene_attributes(sample)
         self.read_graph()
+
+    def _search_scene_attributes(self, sample: Sample) -> None:
+        """The same search, with each scene as one object. Its edges go into the model's graph at once."""
+        context, model, own = self.context, self.context.model, sample.expansion.attributes
+        expansion = fit_expansion(context.cleaned.scenes.as_objects, schema := model.found.as_objects)
+        blank = StructuralModel(expansion, Structure(()), torch.tensor([0.0, 1.0])).to(model.device, model.dtype)
+        sample = replace(
+            sample,
+            scenes=sample.scenes.as_objects,
+            expansion=blank.expansion,
+            constraints=among_scene_attributes(model.found, context.recipe.structure),
+            design_effects=None if sample.design_effects is None else sample.design_effects[own:, own:],
+        )
+        search = GreedySearch(Estimate(sample.constraints.order(expansion.effects)), sample, None)
+        deque(search.steps(), maxlen=0)
+        scene = replace(blank, structure=search.estimate.structure.averaged(blank.expansion))
+        empty = Graph(attributes=[each.name for each in schema.attributes])
+        found = read_graph(empty, scene.structure, search.estimate.tests, scene.table(sample.scenes), context.comm)
+        if found.edges:
+            model.structural = replace(model.g_z, scene=scene)
+            edges = [each.model_copy(update={"scope": "scene"}) for each in found.edges]
+            model.graph = model.graph.model_copy(update={"edges": edges})
 
     def _summary(self, score: CrossValidatedScore, structure: Structure) -> SampleSummary:
         """With the gaps that were found, and the optimism (Efron, 1986) of scenes that depend on those trained on."""

@@ -10,7 +10,7 @@ from lcm import migration
 from lcm.data.schema import FEWEST_SCENES, Schema
 from lcm.data.sources import Source
 from lcm.data.splits import Part
-from lcm.discovery.constraints import make_constraints
+from lcm.discovery.constraints import among_scene_attributes, make_constraints
 from lcm.distributed import Communicator, SingleProcess
 from lcm.errors import InputError
 from lcm.model import Model, StoredModel
@@ -86,6 +86,7 @@ class Trainer:
             model = Model(schema, recipe.perception, recipe.seed).to(dtype)
             if start is not None:
                 model.encoder.warm_start(start.encoder)
+        among_scene_attributes(model.found, recipe.structure)  # Prior knowledge is checked before any training.
         self.model, self.source, self.comm = model.to(device), source, comm
         self.context = Context(
             recipe, model, state, source, comm, make_constraints(model.found, recipe.structure), start
