@@ -14,8 +14,7 @@ QUICK = (
 FULL = (
     *("commands.run", "step.run", "ingest.run", "graphs.run", "graphs.peers", "graphs.peers --mlp"),
     *("dirty.run", "graphs.growth", "graphs.ablation", "perception.run", "regions.run", "sweeps.run", "install.run"),
-    "retraining.run",
-    "regimes.run",
+    *("wild.run", "retraining.run", "regimes.run"),
 )
 AS_ROOT = ("hosts.run", "failures.run")
 

@@ -6,8 +6,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from cluster.cli import run
+from lcm.data.scenes import Scenes
+from lcm.data.schema import Schema
 from pipelines import storage
 
 ROOT = Path(__file__).parents[1]
@@ -76,3 +79,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", PAGES[path.name], re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_the_example_of_an_encoder_finds_the_brightest_pixel():
+    exec(blocks("architecture.md", "python")[0], defined := {})
+    images, none = torch.zeros(1, 4, 6, 3, dtype=torch.uint8), torch.zeros(1, 0)
+    images[0, 1, 5] = 255
+    scenes = Scenes(torch.tensor([0]), torch.tensor([-1]), none.long(), none[..., None], none, images)
+    assert defined["BrightestPixel"](Schema(supervision="none")).encode(scenes).objects.values.tolist() == [[[5, 1]]]

@@ -1,68 +1,52 @@
 """What each part of the objective does, and how true the Jacobian is: `python -m benchmarks.graphs.ablation`."""
 
-from collections.abc import Callable
+from collections import deque
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
-from torch import Tensor
 
 from benchmarks.drawing import Truth, draw, scenes_of
 from benchmarks.graphs.oracle import true_slopes
 from benchmarks.record import Record
-from lcm.data.scenes import Scenes
 from lcm.data.sources import MemorySource
-from lcm.discovery.graphs import strengths
 from lcm.graph import Edge
 from lcm.metrics import measure, score
+from lcm.metrics.graphs import compare_graphs
 from lcm.model import Model
 from lcm.settings import Recipe
 from lcm.training import Trainer
-from lcm.training.stages import Stage
 from lcm.worlds.catalogue import rare_class
 from lcm.worlds.drawn_at_random import random_world
 from lcm.worlds.mechanical import MechanicalWorld
 
-SCENES, THRESHOLD = 5000, 0.1
+SCENES = 5000
 SEEDS = (1001, 1003)
 """The first two from 1000 on whose worlds have relations and several labels."""
 
 
-def without_likelihood(stage: Stage, objects: Scenes) -> dict[str, Tensor]:
-    """From attributes reconstruction is exact, so the paper's objective is γ·MC + δ·DAG. Weights start at random."""
-    if not stage.context.state.stage_step:
-        for each in stage.context.model.g_z.structure.base:
-            each.mechanism.weights.data.normal_(0, 0.1, generator=torch.Generator().manual_seed(each.target))
-    return {name: term for name, term in ALL_TERMS(stage, objects).items() if name != "nll"}
-
-
-ALL_TERMS = Stage.structural_terms
-VARIANTS: dict[str, tuple[Callable[..., dict[str, Tensor]], dict[str, Any], str | None]] = {
-    "default": (ALL_TERMS, {}, None),
-    "as printed": (without_likelihood, {}, "relax"),
-    "no search": (ALL_TERMS, {}, "relax"),
-    "no search, no DAG": (ALL_TERMS, {"objective": {"delta": 0}}, "relax"),
-    "no DAG": (ALL_TERMS, {"objective": {"delta": 0}}, None),
-    "no MC": (ALL_TERMS, {"objective": {"gamma": 0}}, None),
-    **{name: (ALL_TERMS, {"structure": {"paradigm": name}}, None) for name in ("IF", "NICA", "CRL")},
+VARIANTS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "no search": {},
+    "no search, no DAG": {"objective": {"delta": 0}},
+    "no gradient learner": {"structure": {"relax_steps": 0}},
+    "no DAG": {"objective": {"delta": 0}},
+    "no MC": {"objective": {"gamma": 0}},
+    **{name: {"structure": {"paradigm": name}} for name in ("IF", "NICA", "CRL")},
 }
 
 
 def train(world: MechanicalWorld, variant: str) -> Model:
-    terms, settings, until = VARIANTS[variant]
+    """Without the search, the graph is the one that the gradient learner proposes, and there are no equations."""
     scenes, schema, _ = draw(world, SCENES, 0)
-    trainer = Trainer(Recipe(**settings), schema, MemorySource(scenes))
-    with patch.object(Stage, "structural_terms", terms):
-        for _ in trainer.run(until):
-            pass
-    model = trainer.model
-    if until:  # no search, so the graph is the Jacobian's root mean square above a threshold
-        strength, _ = strengths(model.g_z.structure, model.g_z.table(scenes), trainer.comm)
-        names, size = model.graph.attributes + model.graph.scene_attributes, len(strength)
+    trainer = Trainer(Recipe(**VARIANTS[variant]), schema, MemorySource(scenes))
+    deque(trainer.run("relax" if (alone := "no search" in variant) else None), maxlen=0)
+    model, estimate = trainer.model, trainer.context.state.estimate
+    if alone and estimate:
+        names, size = model.graph.attributes + model.graph.scene_attributes, len(model.graph.attributes)
         edges = [
             Edge(cause=names[cause], effect=names[effect], scope="object" if cause < size else "scene")
-            for effect, cause in (strength[:, :-1] > THRESHOLD).nonzero().tolist()
+            for cause, effect in estimate.proposed
         ]
         model.graph = model.graph.model_copy(update={"edges": edges})
     return model
@@ -85,6 +69,8 @@ def compare_jacobians(model: Model, world: MechanicalWorld, truths: list[Truth])
 
 def ablate(world: MechanicalWorld, variant: str) -> dict[str, float]:
     model = train(world, variant)
+    if not model.g_z.structure.base:
+        return {"shd": compare_graphs(model.graph, world.graph).shd()}
     held = draw(world, 2000, 1, model.schema)
     scores = score(measure(model.infer(held.scenes), model.found, held.truths), model.graph, world.graph)
     figures = {key: scores[key] for key in ("nll", "f1_object", "f1_scene", "f1_relation", "shd", "f1_per_scene")}

@@ -18,6 +18,8 @@ from lcm.worlds.drawn_at_random import random_world
 Trial = Callable[[], dict[str, Any]]
 WORLDS = {
     "random": (1000, 1001, 1002, 1003),
+    "wild": (1000, 1001),
+    "confounded": (1000,),
     "null": (1000, 1001),
     "messy": (1000,),
     "two-parents": (0,),

@@ -10,21 +10,26 @@ from torch import Tensor
 
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Attribute, Schema
-from lcm.discovery.constraints import make_constraints
-from lcm.discovery.gradient import dense_structure
+from lcm.discovery.forms import columns_of
 from lcm.distributed import SingleProcess
 from lcm.scm.basis import fit_expansion
+from lcm.scm.equation import Equation
+from lcm.scm.likelihood import Structure
+from lcm.scm.mechanism import Cause
 from lcm.scm.model import StructuralModel
+from lcm.scm.noise import gaussian_heights
 from lcm.scm.objective import Multipliers, jacobian_terms
 from lcm.scm.sampling import Links, exogenous
-from lcm.settings import ObjectiveSettings, StructureSettings
+from lcm.scm.spline import SplineMechanism
+from lcm.scm.table import Column, arranged
+from lcm.settings import ObjectiveSettings
 from lcm.training.threads import threads
 
-SCENES = 32
+SCENES, FEATURES = 32, 4
 
 
 def every_edge(objects: int, attributes: int) -> tuple[StructuralModel, Scenes]:
-    """The model of the stage `relax`, in which the terms cost most, at random weights."""
+    """Splines on a complete graph, where the terms cost most, at random weights."""
     generator = torch.Generator().manual_seed(0)
     names = tuple(Attribute(name=f"a{index}") for index in range(attributes))
     schema = Schema(supervision="attributes", attributes=names, labels=("p", "q"), max_objects=objects)
@@ -36,8 +41,13 @@ def every_edge(objects: int, attributes: int) -> tuple[StructuralModel, Scenes]:
         scene_values=torch.zeros(SCENES, 0, dtype=torch.float64),
     )
     expansion, sizes = fit_expansion(scenes, schema), scenes.count.bincount() / SCENES
-    dense = dense_structure(expansion, make_constraints(schema, StructureSettings()))
-    model = StructuralModel(expansion, dense, sizes).to("cpu", torch.float32)
+    equations = []
+    for target in expansion.effects:
+        causes = [Cause(False, each) for each in range(len(expansion.variables)) if each != target]
+        columns = arranged([Column(False, 0), *columns_of(causes, expansion, FEATURES)])
+        mechanism = SplineMechanism(columns, torch.zeros(1, len(columns), 1))
+        equations.append(Equation(target, mechanism, torch.zeros(3), gaussian_heights().log()[None]))
+    model = StructuralModel(expansion, Structure(tuple(equations)), sizes).to("cpu", torch.float32)
     for each in model.structure.base:
         each.mechanism.weights.normal_(0, 0.1, generator=generator).requires_grad_()
     return model, scenes
@@ -76,7 +86,7 @@ def compare(objects: int, attributes: int) -> dict[str, float]:
 
     with torch.no_grad():
         gap = (model.jacobian(scenes, model.explain(scenes).triples) - by_autograd(model, scenes)).abs().max()
-    with threads(1):  # As in the stage `relax`. On several, MKL fails in the backward pass of `eigvals`.
+    with threads(1):  # As in the stage `joint`. On several, MKL fails in the backward pass of `eigvals`.
         mine, theirs = _milliseconds(ours, 30), _milliseconds(peer, 3)
     return {
         "milliseconds": round(mine, 2),

@@ -70,7 +70,9 @@ class GreedySearch:
                 state = run_em(score, first.structure, first.posterior, steps, released=start.order)
             else:
                 found, score, state = yield from self._tested(score, first)
-            changed = _edges(score, state) != _edges(score, first) if phase == "order" else state is not first
+            changed = state is not first
+            if phase == "order":  # Hidden causes are drawn anew in each phase, which alone may change a faint edge.
+                changed = not start.hidden and _edges(score, state) != _edges(score, first)
             settled = frozenset() if changed or found.flexible != start.flexible else start.settled
             settled |= {phase} if found.hidden == start.hidden else set()
             self.estimate = replace(found, structure=state.structure, phase=start.phase + 1, settled=settled)
@@ -86,7 +88,7 @@ class GreedySearch:
         estimate = self.estimate
         if phase in _BETWEEN_OBJECTS:
             related = sample.constraints.relations and sample.score().pairs and estimate.order
-            return not related or (phase == "deconfound" and not estimate.hidden)
+            return not related or (phase == "deconfound" and not (estimate.hidden and estimate.structure.relations))
         if phase == "extend":  # The second only asks whether relations and hidden causes have explained the misfit.
             regimes = sample.expansion.regime is not None  # The part that networks can afford has too little of each.
             return regimes or (estimate.phase > PLAN.index("extend") and not estimate.flexible)

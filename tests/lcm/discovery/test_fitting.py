@@ -5,6 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.drawing import draw
 from lcm.discovery.constraints import make_constraints
 from lcm.discovery.fitting import fit_equation
+from lcm.discovery.forms import Form
 from lcm.discovery.parents import ParentSetSelector
 from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.discovery.thresholds import FOLDS
@@ -31,7 +32,7 @@ def test_a_category_is_fitted_well_although_its_cause_has_a_wild_value(level):
     best = LogisticRegression(max_iter=1000).fit(design, levels).predict_log_proba(design)
     fit = None
     for _ in range(4):
-        fit = fit_equation(score, Rows(table, torch.ones(len(table))), 1, columns, start=fit and fit.equation)
+        fit = fit_equation(score, Rows(table, torch.ones(len(table))), 1, Form(columns), start=fit and fit.equation)
         assert fit.log_prob[tame].mean() > best[range(len(levels)), levels].mean() - 0.04
 
 
@@ -46,6 +47,8 @@ def test_a_relation_tries_the_products_of_the_base_equation_even_if_the_screen_m
     score = CrossValidatedScore(table, SingleProcess(), make_constraints(schema, StructureSettings()), 0.002)
     own = [Cause(False, index) for index in range(7)]
     rows, factors = Rows.related(table, table.pairs.distinct.float()), set(own[5:])
-    base = fit_equation(score, rows, 7, (Column(False, 0), Column(False, expansion.span(5)[0], expansion.span(6)[0])))
+    base = fit_equation(
+        score, rows, 7, Form((Column(False, 0), Column(False, expansion.span(5)[0], expansion.span(6)[0])))
+    )
     found = [ParentSetSelector(score, rows, known).select(7, frozenset(own)).causes for known in ([], [base.equation])]
     assert [factors <= causes for causes in found] == [False, True]

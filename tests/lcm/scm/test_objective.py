@@ -10,33 +10,6 @@ from lcm.scm.objective import Multipliers
 from lcm.settings import LagrangianSettings, Recipe
 from lcm.training import Trainer
 from lcm.worlds.catalogue import make_world
-from lcm.worlds.mechanical import Law, MechanicalWorld, Node, Term
-
-
-def relax(**objective):
-    nodes = {"a": Node(Law(noise="uniform")), "b": Node(Law((Term("a", "saturating"),), spread=0.4)), "c": Node(Law())}
-    scenes, schema, _ = draw(MechanicalWorld(nodes, {}, {}, {"thing": 1.0}, (2, 2)), 500, 0)
-    trainer = Trainer(Recipe(objective=objective, structure={"relax_steps": 200}), schema, MemorySource(scenes))
-    logs = [progress.terms for progress in trainer.run("relax") if progress.terms]
-    g_z = trainer.model.g_z
-    return logs, slopes(g_z.structure.base, g_z.table(scenes)).square().mean(2).sqrt()[:, :3]
-
-
-def test_the_likelihood_finds_the_dependence_and_alone_leaves_a_cycle():
-    logs, strength = relax(delta=0.0)
-    assert logs[-1]["nll"] < logs[0]["nll"] - 1
-    assert min(strength[0, 1], strength[1, 0]) > 0.5
-    assert logs[-1]["h"] > 0.5
-
-
-def test_the_dag_term_removes_the_cycle_and_keeps_the_edge():
-    logs, strength = relax()
-    assert logs[-1]["h"] == 0
-    weaker, stronger = sorted([strength[0, 1], strength[1, 0]])
-    assert weaker < 0.02
-    assert stronger > 0.5
-    assert logs[-1]["alpha"] > logs[0]["alpha"]
-    assert logs[-1]["rho"] > logs[0]["rho"]
 
 
 def test_multipliers_rise_only_while_a_cycle_is_left():

@@ -191,3 +191,9 @@ def test_a_sorted_file_is_merely_sorted(chain, by):
     graph = fit(frame.sort_values(by, ascending=by != ["c"], ignore_index=True)).graph
     assert decided(graph) == CHAIN == skeleton(graph)
     assert graph.sample.independent_scenes == graph.sample.scenes
+
+
+def test_sorted_files_that_were_joined_are_merely_sorted(chain):
+    graph = fit(pd.concat([chain[half::2].sort_values("b") for half in (0, 1)], ignore_index=True)).graph
+    assert decided(graph) == CHAIN == skeleton(graph)
+    assert graph.sample.independent_scenes == graph.sample.scenes
