@@ -151,7 +151,7 @@ class ParentSetSelector:
             extension = extend(self.score, screen_rows, columns, shortlist, fitter, self.final)
         form, causes = among(shortlist)
         effects = screen.design_effects(self._base_columns(target))[1]
-        test_all = self.final or self.score.table.block is not None
+        test_all = self.final or (self.score.table.block is not None and not self.normal)
         leaking: Form | None = None
         while True:
             fit, penalties, leaks = self.fit(target, form, gaps := self._selective(target, causes)), {}, {}

@@ -71,8 +71,8 @@ class GreedySearch:
             else:
                 found, score, state = yield from self._tested(score, first)
             changed = state is not first
-            if phase == "order":  # Hidden causes are drawn anew in each phase, which alone may change a faint edge.
-                changed = not start.hidden and _edges(score, state) != _edges(score, first)
+            if phase == "order":  # On real data some faint edge always changes, which is no reason to start again.
+                changed = score.total(state.log_likelihood - first.log_likelihood) > thresholds.MISFIT * score.objects
             settled = frozenset() if changed or found.flexible != start.flexible else start.settled
             settled |= {phase} if found.hidden == start.hidden else set()
             self.estimate = replace(found, structure=state.structure, phase=start.phase + 1, settled=settled)
@@ -86,6 +86,8 @@ class GreedySearch:
 
     def _is_idle(self, phase: str, sample: Sample) -> bool:
         estimate = self.estimate
+        if phase in ("tighten", "confound") and _has_many_gaps(sample.score()):
+            return True
         if phase in _BETWEEN_OBJECTS:
             related = sample.constraints.relations and sample.score().pairs and estimate.order
             return not related or (phase == "deconfound" and not (estimate.hidden and estimate.structure.relations))
@@ -163,6 +165,12 @@ def _resumed(sample: Sample, estimate: Estimate) -> tuple[CrossValidatedScore, E
     return score, EMState.of(score, estimate.structure)
 
 
+def _has_many_gaps(score: CrossValidatedScore) -> bool:
+    """An equation with a missing cause says nothing of a hidden one, which then cannot be weighed against an edge."""
+    effects = list(score.expansion.effects)
+    return score.total(~score.table.usable[effects].all(0)) > thresholds.MOST_INCOMPLETE * score.objects
+
+
 def _families(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> FamilyScores:
     """Where mechanisms may be extended, they are also offered their neighbours in the gradient learner's graph."""
     joined = {*estimate.proposed, *(edge[::-1] for edge in estimate.proposed)}
@@ -192,7 +200,3 @@ def _adopt(score: CrossValidatedScore, state: EMState, structure: Structure) -> 
     if not is_acyclic(score, structure):  # One forest cannot close a cycle.
         structure = replace(structure, relations=tuple(replace(each, forest=0) for each in structure.relations))
     return run_em(score, structure, state.posterior, thresholds.ADOPTION_STEPS if structure.relations else 1)
-
-
-def _edges(score: CrossValidatedScore, state: EMState) -> list[object]:
-    return [(each.target, each.mechanism.causes(score.expansion)) for each in state.structure.equations()]

@@ -96,6 +96,7 @@ SAME_EDGES_DOUBT, OTHER_EDGES_DOUBT = 1 / 2, 1 / 8  # The penalty per nat of ent
 
 # Hidden causes, by stochastic EM.
 TIGHT = 4.0  # A relation that stands in for a hidden cause can gain 2 or 3 times what one normal factor does.
+MOST_INCOMPLETE = 1 / 3  # With a greater share of objects that have a gap, none is sought.
 FIRST_SHARED, MOST_SHARED = 0.2, 0.98  # EM leaves a lower intraclass correlation slowly, and a higher is exact.
 HIDDEN_ROUNDS, IMPUTATIONS = 2, 2  # Searches for a new cause's effects, and the draws and refits after each.
 

@@ -1,6 +1,7 @@
 """Hidden causes that a scene's objects share. Each is standard normal, and is integrated out on a grid.
 
-A coarse grid finds each scene's posterior, and a second one around it resolves it (adaptive quadrature).
+A wide grid finds each scene's posterior under the base equations, which are cheap. A narrow one around it then resolves
+the posterior under all of them (adaptive quadrature).
 """
 
 import math
@@ -23,14 +24,14 @@ def impute(structure: Structure, table: Table) -> tuple[Table, Tensor]:
     """
     hidden = table.expansion.hidden
     surprise = table.coded.new_zeros(len(hidden), len(table.count), dtype=torch.float64)
-    grid = torch.linspace(-1, 1, HIDDEN_NODES).to(surprise)[:, None]
+    wide, narrow = (torch.linspace(-1, 1, each).to(surprise)[:, None] for each in HIDDEN_NODES)
     acting = [place for place, each in enumerate(hidden) if len(table) and structure.effects_of(each, table.expansion)]
     for turn, place in enumerate(acting * min(len(acting), 2)):
-        nodes = HIDDEN_RANGE * grid.expand(-1, len(table.count))
-        chance = _log_posterior(structure, table, hidden[place], nodes).exp()
+        nodes = HIDDEN_RANGE * wide.expand(-1, len(table.count))
+        chance = _log_posterior(Structure(structure.base), table, hidden[place], nodes).exp()
         mean = (chance * nodes).sum(0)
-        reach = HIDDEN_RANGE * (chance * (nodes - mean).square()).sum(0).sqrt() + nodes[1] - nodes[0]
-        nodes = mean + reach * grid
+        reach = HIDDEN_RANGE * ((chance * (nodes - mean).square()).sum(0).sqrt() + nodes[1] - nodes[0])
+        nodes = mean + reach * narrow
         log_posterior, step = _log_posterior(structure, table, hidden[place], nodes), nodes[1] - nodes[0]
         node, within = log_posterior.argmax(0, keepdim=True), torch.full_like(step, 0.5)
         if table.dither is not None:
