@@ -18,9 +18,9 @@ class ObjectiveSettings(Section):
     delta: NonNegativeFloat = 1.0
     """Weight of the DAG term."""
     sparsity: NonNegativeFloat = 0.02
-    """Weight, within the DAG term, of the L1 norm of the Jacobian's root mean square."""
+    """Weight, within the DAG term, of the L1 norm of the edges' chances or strengths: nats per object and edge."""
     ridge: NonNegativeFloat = 0.002
-    """Weight, within the DAG term, of its squared Frobenius norm."""
+    """Weight, within the DAG term, of their squared Frobenius norm."""
 
 
 class LagrangianSettings(Section):
@@ -66,7 +66,7 @@ class StructureSettings(Section):
     search_objects: int = Field(50_000, ge=100)
     """About how many objects the search reads, chosen by a hash of the key; a third as many from pixels."""
     relax_steps: NonNegativeInt = 300
-    """Steps with every edge allowed, in which the DAG term proposes a causal order."""
+    """The most steps of the gradient learner, each of 4 updates. It stops sooner once its graph has settled."""
     joint_steps: NonNegativeInt = 200
     """Last steps, in which all terms train together on the graph that was found."""
     batch_size: PositiveInt = 128

@@ -28,7 +28,10 @@ VALLEY_RANGE = (0.05, 0.95)  # Quantiles between which modes are sought. Beyond 
 RECOMPOSED_TAIL = 0.01  # Noise that is carried into a new scene is kept this far from the ends of its distribution.
 
 # Hidden causes.
-HIDDEN_NODES, HIDDEN_RANGE = (49, 15), 3.0  # Of the two grids. Steps of 1/8 miss no mode, and those of 1/20 resolve one.
+HIDDEN_NODES, HIDDEN_RANGE = (
+    (49, 15),
+    3.0,
+)  # Of the two grids. Steps of 1/8 miss no mode, and those of 1/20 resolve one.
 HIDDEN_FEATURES = 6  # Its values are estimates, which cannot show sharp bends.
 TILED_OBJECTS = 16_000  # That are scored at once, over all nodes.
 

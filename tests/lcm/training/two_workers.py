@@ -51,8 +51,8 @@ for name, (data, its_schema, recipe) in jobs.items():
     source, comm = MemorySource(data, 0, rank, size), ProcessGroup(torch.device("cpu"))
     trainer = Trainer(recipe, its_schema, source, comm, dtype=torch.float64)
     logs = [(progress.stage, progress.terms) for progress in trainer.run()]
-    weights = [each.mechanism.weights for each in trainer.model.g_z.structure.equations()] + list(
-        trainer.model.parameters()
-    )
+    weights = [
+        tensor for each in trainer.model.g_z.structure.equations() for tensor in each.mechanism.parameters()
+    ] + list(trainer.model.parameters())
     edges = [(edge.cause, edge.effect, edge.predicate) for edge in trainer.model.graph.edges]
     torch.save({"logs": logs, "weights": weights, "edges": edges}, folder / f"{name}-{rank}-{size}.pt")
