@@ -146,7 +146,8 @@ class ParentSetSelector:
             form = extension.form(self.score, chosen, allowed)
             return form, dict.fromkeys(sorted(form.causes(self.score.expansion)), 0.0) | losses
 
-        if target in self.flexible and not self.score.expansion.variables[target].discrete:
+        # The allowance for what leaks through selective gaps holds for splines only.
+        if target in self.flexible and not gaps and not self.score.expansion.variables[target].discrete:
             fitter = partial(self.fit, target, selective=gaps)
             extension = extend(self.score, screen_rows, columns, shortlist, fitter, self.final)
         form, causes = among(shortlist)
@@ -182,13 +183,17 @@ class ParentSetSelector:
     def _rank_dependence(self, target: int, cause: Cause, selective: frozenset[int]) -> float:
         """Half the χ² of Spearman's correlation of two numbers, in nats. No misfit of an equation can hide it."""
         table, variables = self.score.table, self.score.expansion.variables
-        if self.rows.parent is not None or any(variables[each].discrete for each in (target, cause.variable)):
+        if (
+            selective
+            or self.rows.parent is not None
+            or any(variables[each].discrete for each in (target, cause.variable))
+        ):
             return 0.0
         seen = self.rows.seen(target, [cause])
-        weight = self._where_observed(selective).weight * seen
+        weight = self.rows.weight * seen
         ranks = (variables[each].rank(table.filled[each]) for each in (target, cause.variable))
         one, other = (each - self.score.total(weight * each) / max(self.score.total(weight), 1e-9) for each in ranks)
-        covariance = self.gain(one * other * seen, selective)
+        covariance = self.gain(one * other * seen)
         return (covariance.nats / max(covariance.error, 1e-9)) ** 2 / 2
 
     def _optimism(self, cause: Cause, target: int) -> float:

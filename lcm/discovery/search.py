@@ -22,9 +22,19 @@ from lcm.scm.mechanism import Cause
 
 _FIRST = ("order", "inherit", "order", "tighten", "order", "extend", "order", "confound", "confound")
 _ROUND = ("grow", "order", "deconfound", "revise", "order")
-PLAN = (*_FIRST, *_ROUND * thresholds.SEARCH_ROUNDS, "extend", "widen", "grow", "order", "test")
+PLAN = (
+    *_FIRST,
+    *_ROUND,
+    "challenge",
+    *_ROUND * (thresholds.SEARCH_ROUNDS - 1),
+    "extend",
+    "widen",
+    "grow",
+    "order",
+    "test",
+)
 """Tight relations come first, then misfit, hidden causes and loose relations, since each could pass for a later one."""
-_BETWEEN_OBJECTS = ("inherit", "tighten", "confound", "grow", "revise", "deconfound")
+_BETWEEN_OBJECTS = ("inherit", "tighten", "confound", "grow", "revise", "deconfound", "challenge")
 _MOVES: dict[str, Callable[..., Iterator[EMState]]] = {
     "tighten": partial(grow, tight=True),
     "grow": grow,
@@ -65,6 +75,8 @@ class GreedySearch:
                 found, score, state = yield from self._confounded(sample, score, first)
             elif phase == "deconfound":
                 score, state = self._deconfounded(sample)
+            elif phase == "challenge":
+                found, score, state = yield from self._challenged(sample, score, first)
             elif phase == "widen":
                 steps = thresholds.EM_STEPS if first.structure.relations else 1
                 state = run_em(score, first.structure, first.posterior, steps, released=start.order)
@@ -86,6 +98,9 @@ class GreedySearch:
 
     def _is_idle(self, phase: str, sample: Sample) -> bool:
         estimate = self.estimate
+        if phase == "challenge":
+            expansion = sample.score(estimate.hidden).expansion
+            return not any(estimate.structure.effects_of(each, expansion) for each in expansion.hidden)
         if phase in ("tighten", "confound") and _has_many_gaps(sample.score()):
             return True
         if phase in _BETWEEN_OBJECTS:
@@ -134,6 +149,18 @@ class GreedySearch:
             if not gain.exceeds(score.penalty(score.objects)):
                 score, state = its, without
         return score, state
+
+    def _challenged(self, sample: Sample, score: CrossValidatedScore, state: EMState) -> Outcome:
+        """With relations alone, if they fit better. Beside a hidden cause that stands in for them, none is found."""
+        start, its = self.estimate, sample.score(self.estimate.hidden)
+        rival, found = _reordered(its, EMState.of(its, Structure(())), start)
+        for moves in (grow, revise):
+            for found in moves(its, rival.order, found):  # noqa: B020
+                yield self._step(its, found)
+            rival, found = _reordered(its, found, rival)
+        surprise = sample.imputed(start.structure, start.hidden)[1].sum(0)
+        gain = found.over(replace(state, log_likelihood=state.log_likelihood - surprise), its)
+        return (rival, its, found) if gain.nats > 0 else (start, score, state)
 
     def _tested(self, score: CrossValidatedScore, state: EMState) -> Outcome:
         """The last order, with every edge tested."""

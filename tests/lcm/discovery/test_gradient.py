@@ -35,8 +35,7 @@ def test_it_finds_a_product_of_three_and_a_cause_of_spread_alone():
 def test_only_the_dag_term_closes_the_gates_of_independent_attributes(delta, cyclic):
     logs, edges = relax({name: Node(Law()) for name in "abcdef"}, objective={"delta": delta})
     assert logs[0]["h"] > 0.3
-    assert (logs[-1]["h"] > 0) == cyclic
-    assert cyclic or not edges
+    assert (len(logs) > 30 and logs[-1]["h"] > 0) if cyclic else (len(logs) < 30 and not edges)  # It ends when settled.
 
 
 def test_prior_knowledge_holds():

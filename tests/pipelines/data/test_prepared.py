@@ -51,7 +51,7 @@ def in_part(part):
 
 
 def test_the_schema_is_sorted_and_follows_the_data(kept, streamed):
-    assert kept.schema.model_dump(exclude={"split", "left_out"}) == {
+    assert kept.schema.model_dump(exclude={"split", "left_out", "regimes", "interventions"}) == {
         "supervision": "anchored",
         "attributes": ({"name": "tone", "categories": ("blue", "red")}, {"name": "x", "categories": ()}),
         "scene_attributes": ({"name": "light", "categories": ()},),
