@@ -27,14 +27,39 @@ def best_order(families: FamilyScores, order: Order) -> Order:
     for _ in range(thresholds.ORDER_SWEEPS):
         start = order
         for target in start:
-            moves = [
-                move for other in sorted(families.near[target]) for move in _passing(families, order, target, other)
-            ]
-            gains = {move: _net_gain(families, order, move) for move in dict.fromkeys(moves)}
+            gains = {move: _net_gain(families, order, move) for move in _moves(families, order, target)}
             if gains and max(gains.values()) > thresholds.LEAST_MOVE:
                 order = max(gains, key=gains.__getitem__)
-        if order == start:
+        if order == start and (order := _sparser(families, order)) == start:
             break
+    return order
+
+
+def _moves(families: FamilyScores, order: Order, target: int) -> list[Order]:
+    passing = (move for other in sorted(families.near[target]) for move in _passing(families, order, target, other))
+    return list(dict.fromkeys(passing))
+
+
+def _sparser(families: FamilyScores, order: Order) -> Order:
+    """A better order with fewer edges, if one lies beyond turns that change nothing, as in GRaSP (Lam et al., 2022)."""
+    queue, turned = [order], set[frozenset[int]]()
+    for current in queue:
+        for cause, effect in sorted(_edges(families, current)):
+            if frozenset((cause, effect)) in turned:
+                continue
+            for step in _passing(families, current, cause, effect):
+                gain, added, _, _ = _compare(families, current, step)
+                if added or -gain.nats > thresholds.DIRECTION_MARGIN + thresholds.DECISIVE_ERRORS * gain.error:
+                    continue
+                for move in (*_moves(families, step, cause), *_moves(families, step, effect)):
+                    if (
+                        _compare(families, order, move)[1] < 0
+                        and _net_gain(families, order, move) > thresholds.LEAST_MOVE
+                    ):
+                        return move
+                turned.add(frozenset((cause, effect)))
+                queue.append(step)
+                break
     return order
 
 
@@ -117,9 +142,10 @@ def _compare(families: FamilyScores, order: Order, move: Order) -> tuple[Gain, i
     differences = [new - old for (new, _), (old, _) in shifts]
     contexts = sum(new - old for (_, new), (_, old) in shifts)
     gain = families.score.gain(torch.stack(differences).sum(0), families.score.table.scene)
+    misfits = [max(each.base.misfit for each in pair) for pair in changed]
     return (
         gain,
         sum(new.edges - old.edges for new, old in changed) + contexts,
         sum(new.penalty - old.penalty for new, old in changed) + contexts * families.score.threshold / 2,
-        max(each.base.misfit for pair in changed for each in pair),
+        sum(misfits) if gaps else max(misfits),  # Selection bends every equation on the way to what selects.
     )
