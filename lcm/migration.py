@@ -6,7 +6,7 @@ from lcm.discovery.search import PLAN
 from lcm.perception.sprites import migration as sprites
 
 Record = dict[str, Any]
-_PHASES = 19  # In the search of format 1.
+_WIDEN = 15  # The place of that phase in the search of format 1.
 
 
 def model(old: Record) -> Record:
@@ -24,8 +24,12 @@ def checkpoint(old: Record) -> Record:
     """The record of a checkpoint."""
     if (estimate := old["state"]["position"]) is not None:
         unsettled = {"test" if phase == "judge" else phase for phase in estimate["unsettled"]}
-        # The plans share their first 3 phases and their last 4. The rounds between them start again.
-        phase = len(PLAN) - left if (left := _PHASES - estimate["phase"]) <= 4 else min(estimate["phase"], 3)
+        # The plans share their first 3 phases, and the 3 from `widen` on. The rounds between them start again.
+        phase = (
+            min(estimate["phase"], 3)
+            if estimate["phase"] < _WIDEN
+            else PLAN.index("widen") + estimate["phase"] - _WIDEN
+        )
         estimate = estimate | {"structure": _structure(estimate["structure"]), "tests": estimate["verdicts"]}
         estimate |= {"phase": phase, "settled": set(PLAN) - unsettled}
     state = old["state"] | {"estimate": estimate}

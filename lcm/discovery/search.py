@@ -20,20 +20,11 @@ from lcm.discovery.score import CrossValidatedScore
 from lcm.scm.likelihood import Structure
 from lcm.scm.mechanism import Cause
 
-_FIRST = ("order", "inherit", "order", "tighten", "order", "extend", "order", "confound", "confound")
+_FIRST = ("order", "inherit", "order", "tighten", "order", "confound", "confound")
 _ROUND = ("grow", "order", "deconfound", "revise", "order")
-PLAN = (
-    *_FIRST,
-    *_ROUND,
-    "challenge",
-    *_ROUND * (thresholds.SEARCH_ROUNDS - 1),
-    "extend",
-    "widen",
-    "grow",
-    "order",
-    "test",
-)
-"""Tight relations come first, then misfit, hidden causes and loose relations, since each could pass for a later one."""
+_LAST = ("widen", "grow", "order", "extend", "deconfound", "test")
+PLAN = (*_FIRST, *_ROUND, "challenge", *_ROUND * (thresholds.SEARCH_ROUNDS - 1), *_LAST)
+"""Tight relations come first, then hidden causes, loose relations and misfit, since each could pass for a later one."""
 _BETWEEN_OBJECTS = ("inherit", "tighten", "confound", "grow", "revise", "deconfound", "challenge")
 _MOVES: dict[str, Callable[..., Iterator[EMState]]] = {
     "tighten": partial(grow, tight=True),
@@ -53,8 +44,9 @@ class GreedySearch:
     inherited: Move | None  # an earlier model's relations on the explored part, which are tried before any other
 
     def steps(self) -> Iterator[Step]:
+        part = self.whole.first(thresholds.EXPLORED_OBJECTS)
         while (start := self.estimate).phase < len(PLAN):
-            phase, sample = PLAN[start.phase], self._sample(wide=start.phase >= PLAN.index("widen"))
+            phase, sample = PLAN[start.phase], part if start.phase < PLAN.index("widen") else self.whole
             if phase in start.settled or self._is_idle(phase, sample):
                 self.estimate = replace(start, phase=start.phase + 1)
                 continue
@@ -90,12 +82,6 @@ class GreedySearch:
             self.estimate = replace(found, structure=state.structure, phase=start.phase + 1, settled=settled)
             yield self._step(score, state)
 
-    def _sample(self, wide: bool) -> Sample:
-        """Networks cost too much for the whole sample."""
-        if self.estimate.flexible:
-            return self.whole.first(thresholds.EXPLORED_OBJECTS if wide else thresholds.FLEXIBLE_OBJECTS)
-        return self.whole if wide else self.whole.first(thresholds.EXPLORED_OBJECTS)
-
     def _is_idle(self, phase: str, sample: Sample) -> bool:
         estimate = self.estimate
         if phase == "challenge":
@@ -105,13 +91,12 @@ class GreedySearch:
             return True
         if phase in _BETWEEN_OBJECTS:
             related = sample.constraints.relations and sample.score().pairs and estimate.order
-            return not related or (phase == "deconfound" and not (estimate.hidden and estimate.structure.relations))
-        if phase == "extend":  # The second only asks whether relations and hidden causes have explained the misfit.
-            regimes = sample.expansion.regime is not None  # The part that networks can afford has too little of each.
-            return regimes or (estimate.phase > PLAN.index("extend") and not estimate.flexible)
-        if phase == "order":  # The last phase orders again, on fewer objects.
-            return estimate.flexible and estimate.phase > PLAN.index("widen")
-        return phase == "widen" and sample is self.whole.first(thresholds.EXPLORED_OBJECTS) is self._sample(wide=False)
+            return not related or (
+                phase == "deconfound" and not (estimate.hidden and (estimate.structure.relations or estimate.flexible))
+            )
+        if phase == "extend":  # The part that networks can afford has too little of each regime.
+            return sample.expansion.regime is not None
+        return phase == "widen" and sample is sample.first(thresholds.EXPLORED_OBJECTS)
 
     def _confounded(self, sample: Sample, score: CrossValidatedScore, state: EMState) -> Outcome:
         """With one hidden cause more, if that fits better."""
@@ -138,10 +123,12 @@ class GreedySearch:
         return rival, its, found
 
     def _deconfounded(self, sample: Sample) -> tuple[CrossValidatedScore, EMState]:
-        """Without the effects of each hidden cause that the relations have made needless."""
+        """Without the effects of each hidden cause that relations or extensions have made needless."""
         start = self.estimate
         score, surprises = sample.imputed(start.structure, start.hidden)
         state = EMState.of(score, start.structure)
+        if start.flexible:
+            state = _adopt(score, state, _families(score, state, start).structure(start.order))
         for variable, surprise in zip(score.expansion.hidden, surprises, strict=True):
             its = sample.scored(score.table.with_variable(variable, torch.zeros_like(score.table.coded[0])))
             without = _adopt(its, state, _families(its, state, start).structure(start.order))
@@ -164,8 +151,8 @@ class GreedySearch:
 
     def _tested(self, score: CrossValidatedScore, state: EMState) -> Outcome:
         """The last order, with every edge tested."""
-        found, narrow = self.estimate, self._sample(wide=not self.estimate.flexible)
-        explored = (score, state) if narrow is self._sample(wide=True) else _resumed(narrow, found)
+        found, few = self.estimate, self.whole.first(thresholds.FLEXIBLE_OBJECTS)
+        explored = _resumed(few, found) if found.flexible and few is not self.whole else (score, state)
         for again in (False, True):  # Only now may a weak relation turn out to be backwards.
             families = _families(*explored, found)
             found = replace(found, order=(order := best_order(families, found.order)))

@@ -16,7 +16,7 @@ NOISE_WAVES = 4  # In the test of an equation's form. They see shifts in locatio
 # Sample sizes, in objects. They bound the time of a search, however large the data.
 EXPLORED_OBJECTS = 12_000  # To try the many moves on. The whole sample then tests what they found.
 WORTH_EXPLORING = 1.5  # A sample must be this many times as large for that to save time.
-FLEXIBLE_OBJECTS = 4_000  # To order the attributes with networks. The explored part then tests the edges.
+FLEXIBLE_OBJECTS = 4_000  # To order the attributes with networks. The whole sample then tests the edges.
 STRENGTH_OBJECTS = 4_000  # To measure the strengths.
 
 # The gradient learner.
