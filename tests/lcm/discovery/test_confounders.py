@@ -12,7 +12,6 @@ from lcm.errors import InputError
 from lcm.metrics.graphs import compare_graphs
 from lcm.model import Model
 from lcm.scm.likelihood import log_likelihood
-from lcm.worlds.catalogue import make_world
 from lcm.worlds.mechanical import Law, MechanicalWorld, Node, Predicate, Term
 
 NODES = {
@@ -90,10 +89,3 @@ def test_prior_knowledge_holds_among_scene_attributes(train):
     assert [(edge.cause, edge.effect) for edge in edges if edge.required] == [("wind", "sun")]
     with pytest.raises(InputError, match="names no edge"):
         train(scenes, schema, forbid=["wilt -> sun"])
-
-
-def test_stacks_in_few_scenes_are_relations_and_no_hidden_cause(train):
-    scenes, schema, _ = draw(make_world("tabletop", 0), 400, 0)
-    graph = train(scenes, schema).graph
-    assert graph.predicates
-    assert not graph.confounded

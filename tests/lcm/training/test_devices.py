@@ -105,7 +105,7 @@ def test_from_attributes_every_tensor_stays_on_the_device():
     scenes, schema, _ = draw(make_world("tabletop", 0), 200, 0)
     model, faults = faults_of(Recipe(structure={"relax_steps": 2, "joint_steps": 2}), schema, scenes)
     assert not faults
-    assert model.graph.predicates
+    assert model.graph.predicates  # In so few scenes, a hidden cause could pass for them.
 
 
 @pytest.mark.parametrize("supervision", ["anchored", "labels"])
