@@ -1,6 +1,6 @@
 """The form of a mechanism: all that fitting takes as given."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import combinations, product
 from typing import NamedTuple, Self
 
@@ -46,9 +46,8 @@ def columns_of(
     ]
 
 
-def products_of(causes: Collection[Cause], expansion: BasisExpansion, smoothest: int, levels: int) -> list[Column]:
-    """Products of those columns of two causes, both the object's own or both its parent's."""
-    factors = [columns_of([each], expansion, smoothest, levels) for each in sorted(causes)]
+def products_of(factors: Iterable[list[Column]]) -> list[Column]:
+    """From some columns of each cause: their products for two causes, both the object's own or both its parent's."""
     return [
         Column(left.of_parent, left.first, right.first)
         for one, other in combinations(factors, 2)

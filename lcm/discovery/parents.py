@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import combinations, product
 from typing import Self
 
 from torch import Tensor
@@ -17,7 +16,7 @@ from torch import Tensor
 from lcm.discovery import thresholds
 from lcm.discovery.extensions import Extension, extend
 from lcm.discovery.fitting import Fit, fit_equation
-from lcm.discovery.forms import Form, columns_of
+from lcm.discovery.forms import Form, columns_of, products_of
 from lcm.discovery.leakage import rounding_leak, rounding_misfit, selection_leak
 from lcm.discovery.score import CrossValidatedScore, Gain, Rows
 from lcm.discovery.screening import Screen, Selection
@@ -230,9 +229,4 @@ class ParentSetSelector:
         smooth = [self._columns(c, thresholds.PRODUCT_FEATURES)[: thresholds.PRODUCT_LEVELS] for c in sorted(causes)]
         if (regime := self.score.contexts.cause) in causes and regime:
             smooth[sorted(causes).index(regime)] = [Column(False, f) for f in self.score.contexts.interacting(target)]
-        return [
-            Column(left.of_parent, left.first, right.first)
-            for one, other in combinations(smooth, 2)
-            for left, right in product(one, other)
-            if left.of_parent == right.of_parent
-        ]
+        return products_of(smooth)
