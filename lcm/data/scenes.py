@@ -70,9 +70,15 @@ class Scenes:
         """[S, K] bool: the slots that hold an object."""
         return torch.arange(self.labels.shape[1], device=self.count.device) < self.count[:, None]
 
+    @property
+    def rows(self) -> tuple[Tensor, Tensor]:
+        """[N] each: the scene and the slot of each row in a table of the objects."""
+        scene, slot = self.present.nonzero(as_tuple=True)
+        return scene, slot
+
     def variables(self) -> Tensor:
         """[V, N] float64: each object's attributes, its scene's attributes and last its label, scene by scene."""
-        scene, slot = self.present.nonzero(as_tuple=True)
+        scene, slot = self.rows
         labels = self.labels[scene, slot].double()
         return torch.cat([self.values[scene, slot].T, self.scene_values[scene].T, labels[None]])
 

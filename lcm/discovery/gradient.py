@@ -12,6 +12,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from lcm.devices import upload
 from lcm.discovery import thresholds
 from lcm.discovery.constraints import Constraints
 from lcm.discovery.gated import GatedNetworks, Objects
@@ -83,7 +84,7 @@ class GradientLearner:
         generator, structure, share = self._generator(update), self.recipe.structure, 1 / self.comm.size
         batch, variables = thresholds.OBJECTS_PER_SCENE * structure.batch_size, self.allowed.shape[1]
         rows, others, flipped, draws = (
-            each[self.comm.rank :: self.comm.size].to(self.allowed.device)
+            upload(each[self.comm.rank :: self.comm.size], self.allowed.device)
             for each in (
                 *torch.randint(len(self.objects.inputs), (2, batch), generator=generator),
                 (torch.arange(batch) + update * batch)[:, None] % variables == torch.arange(variables),

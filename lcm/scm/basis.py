@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
+from lcm.devices import constant
 from lcm.scm import constants
 from lcm.serialization import map_tensors
 
@@ -65,7 +66,7 @@ class Variable:
         if not self.discrete:
             return coded * self.scale + self.centre
         if not self.width:  # a constant
-            return self.knots[self.mass.argmax()].expand_as(coded).masked_fill(coded.isnan(), torch.nan)
+            return self.knots.take(self.mass.argmax()).expand_as(coded).masked_fill(coded.isnan(), torch.nan)
         return torch.where(coded.isnan(), torch.nan, self.knots[coded.nan_to_num().long()])
 
     def rank(self, coded: Tensor) -> Tensor:
@@ -131,6 +132,11 @@ class BasisExpansion:
         return tuple(index for index in range(self.attributes) if self.variables[index].width)
 
     @cached_property
+    def classes(self) -> Tensor:
+        """The coded labels that the sample holds."""
+        return (self.variables[-1].mass > constants.NO_MASS).nonzero()[:, 0]
+
+    @cached_property
     def owners(self) -> tuple[int, ...]:
         """The variable of each feature; −1 for the constant."""
         return (-1, *(index for index, variable in enumerate(self.variables) for _ in range(variable.width)))
@@ -140,7 +146,7 @@ class BasisExpansion:
         absent = labels.new_zeros(len(self.variables), len(labels), dtype=torch.bool)
         for index, variable in enumerate(self.variables):
             if variable.absent_on:
-                absent[index] = torch.isin(labels, labels.new_tensor(variable.absent_on))
+                absent[index] = torch.isin(labels, constant(variable.absent_on, labels))
         return absent
 
     def span(self, variable: int) -> range:
@@ -161,8 +167,9 @@ class BasisExpansion:
         unnamed = raw.new_zeros(self.label - self.named, raw.shape[1])
         if self.regime is not None:
             variable, given = self.variables[self.regime], _regimes(scenes)
-            seen = torch.isin(given, variable.knots[variable.mass > constants.NO_MASS])
-            unnamed[0] = given.where(seen, variable.knots[variable.mass.argmax()])
+            level = variable.encode(given)
+            seen = level.isfinite() & (variable.mass[level.nan_to_num().long()] > constants.NO_MASS)
+            unnamed[0] = given.where(seen, variable.knots.take(variable.mass.argmax()))
         return torch.cat([raw[:-1], unnamed, raw[-1:]])
 
 
@@ -188,7 +195,7 @@ def fit_expansion(scenes: Scenes, schema: Schema) -> BasisExpansion:
 def _regimes(scenes: Scenes) -> Tensor:
     """[N] float64"""
     regime = torch.full_like(scenes.count, -1) if scenes.regime is None else scenes.regime
-    return regime[scenes.present.nonzero()[:, 0]].double()
+    return regime[scenes.rows[0]].double()
 
 
 def _indicators(seen: Tensor, regimes: int) -> Variable:

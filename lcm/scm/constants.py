@@ -38,6 +38,7 @@ TILED_OBJECTS = 16_000  # That are scored at once, over all nodes.
 # Relations.
 SIZES = 33  # Scenes of up to SIZES − 1 objects have a rate of relations of their own; larger ones share the last.
 LARGEST_LOG_WEIGHT = 300.0  # Keeps the exponentials of log weights within float64.
+MOST_PADDED_TRIPLES = 2**28  # Scenes × slots³ in a batch. The sum over forests keeps about 3 bytes for each.
 ASSERTED = 1 / 3  # The least posterior of an asserted parent: about half the usual F1, which maximises it.
 
 # The objective.

@@ -8,6 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from lcm.devices import constant
 from lcm.scm import noise
 from lcm.scm.basis import BasisExpansion
 from lcm.scm.constants import FARTHEST, NARROWEST
@@ -116,9 +117,9 @@ def observed(
 ) -> Tensor:
     """[rows] bool: whether the target and all the causes that the objects have are known."""
     own = [target, *(each.variable for each in causes if not each.of_parent)]
-    seen = table.seen[target] & table.usable[own].amin(0)
+    seen = table.seen[target] & table.usable[constant(own, table.count)].amin(0)
     if subject is not None:
         seen = seen.index_select(0, subject)
     if parent is not None and (inherited := [each.variable for each in causes if each.of_parent]):
-        seen = seen & table.usable[inherited].amin(0).index_select(0, parent)
+        seen = seen & table.usable[constant(inherited, table.count)].amin(0).index_select(0, parent)
     return seen

@@ -12,13 +12,18 @@ class Pairs:
     """The P ordered pairs (subject, object) of objects that share a scene, an object with itself included.
 
     Objects are numbered scene by scene. Pairs are grouped by the size k of their scene, largest first, and each group
-    is laid out as [k subjects, k objects, scenes], so that elimination works on whole slices.
+    is laid out as [k subjects, k objects, scenes], so that elimination works on whole slices. With `slots`, every
+    scene has so many rows, and a pair is `distinct` only if both of its rows hold an object.
     """
 
-    def __init__(self, count: Tensor) -> None:
+    def __init__(self, count: Tensor, slots: int | None = None) -> None:
         self.count = count
-        first = count.cumsum(0) - count
-        self.groups = [(k, (count == k).nonzero()[:, 0]) for k in reversed(count[count > 1].unique().tolist())]
+        rows = count if slots is None else torch.full_like(count, slots)
+        first = rows.cumsum(0) - rows
+        if slots is None:
+            self.groups = [(k, (count == k).nonzero()[:, 0]) for k in reversed(count[count > 1].unique().tolist())]
+        else:
+            self.groups = [(slots, torch.arange(len(count), device=count.device))] if slots > 1 else []
         subjects, objects = [count.new_zeros(0)], [count.new_zeros(0)]
         for k, scenes in self.groups:
             members = first[scenes] + torch.arange(k, device=count.device)[:, None]
@@ -26,7 +31,11 @@ class Pairs:
             objects.append(members[None].expand(k, k, -1).flatten())
         self.subject, self.object = torch.cat(subjects), torch.cat(objects)
         self.distinct = self.subject != self.object
-        self.size = count.repeat_interleave(count)[self.subject]
+        if slots is None:
+            self.size = count.repeat_interleave(count)[self.subject]
+        else:
+            self.size = count[self.subject // slots]
+            self.distinct &= self.subject.maximum(self.object) % slots < self.size
 
     def __len__(self) -> int:
         return len(self.subject)

@@ -24,7 +24,7 @@ def impute(structure: Structure, table: Table) -> tuple[Table, Tensor]:
     """
     hidden = table.expansion.hidden
     surprise = table.coded.new_zeros(len(hidden), len(table.count), dtype=torch.float64)
-    wide, narrow = (torch.linspace(-1, 1, each).to(surprise)[:, None] for each in HIDDEN_NODES)
+    wide, narrow = (torch.linspace(-1, 1, each, device=surprise.device).double()[:, None] for each in HIDDEN_NODES)
     acting = [place for place, each in enumerate(hidden) if len(table) and structure.effects_of(each, table.expansion)]
     for turn, place in enumerate(acting * min(len(acting), 2)):
         nodes = HIDDEN_RANGE * wide.expand(-1, len(table.count))

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from lcm.devices import constant
 from lcm.scm import noise
 from lcm.scm.basis import BasisExpansion
 from lcm.scm.constants import SIZES
@@ -90,7 +91,8 @@ def log_likelihood(structure: Structure, table: Table) -> Tensor:
     where W[p, q] = Σ_r π_r · p(z^p | z^q, r) / p(z^p | no parent).
     """
     total, weights = _factors(structure, table, cached_terms(table))
-    return sum((log_forests(table.pairs, weights[members]) for members in structure.forests()), total)
+    forests = (weights[constant(members, table.count)] for members in structure.forests())
+    return sum((log_forests(table.pairs, each) for each in forests), total)
 
 
 @torch.no_grad()
@@ -114,7 +116,7 @@ def _factors(structure: Structure, table: Table, terms: Terms) -> tuple[Tensor, 
     if not structure.relations:
         return total, table.coded.new_zeros(0, len(table.pairs))
     pairs, weights = table.pairs, []
-    sizes = torch.arange(int(table.count.max()) + 1 if len(table.count) else 1, device=total.device)
+    sizes = torch.arange(table.largest + 1, device=total.device)
     log_odds = torch.stack([relation.log_odds for relation in structure.relations])[:, sizes.clamp_max(SIZES - 1)]
     for relation, log_rate in zip(structure.relations, log_odds - sizes.clamp_min(1).to(log_odds).log(), strict=True):
         weight = torch.where(pairs.distinct, log_rate.index_select(0, pairs.size), -torch.inf)
@@ -124,7 +126,8 @@ def _factors(structure: Structure, table: Table, terms: Terms) -> tuple[Tensor, 
             )
         weights.append(weight)
     for members in structure.forests():
-        total = total - (table.count - 1).clamp_min(0) * log_odds[members].exp().sum(0).log1p()[table.count]
+        odds = log_odds[constant(members, table.count)].exp().sum(0)
+        total = total - (table.count - 1).clamp_min(0) * odds.log1p()[table.count]
     return total, torch.stack(weights)
 
 

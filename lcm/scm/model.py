@@ -17,6 +17,7 @@ from lcm.scm.forest import break_cycles
 from lcm.scm.hidden import impute
 from lcm.scm.jacobian import slopes
 from lcm.scm.likelihood import Structure, cached_terms, posterior
+from lcm.scm.padded import PaddedScenes, PaddedTable, realise_under_random_forests
 from lcm.scm.sampling import Links
 from lcm.scm.table import Table
 from lcm.serialization import map_tensors
@@ -45,7 +46,8 @@ class StructuralModel:
 
     def table(self, scenes: Scenes, dither: bool = False, hidden: Tensor | None = None) -> Table:
         """Hidden causes take the given values [H, S], or else are imputed."""
-        table = Table.of(self.expansion, scenes, self.sizes.dtype, dither=dither)
+        layout = PaddedTable if isinstance(scenes, PaddedScenes) else Table
+        table = layout.of(self.expansion, scenes, self.sizes.dtype, dither=dither)
         if hidden is None:
             return impute(self.structure, table)[0]
         for variable, values in zip(self.expansion.hidden, hidden, strict=True):
@@ -105,9 +107,13 @@ class StructuralModel:
         """Shuffled objects, each taken as free, keep their noise and pass through g_z under a fresh forest."""
         table = self.table(scenes)
         forests = len(self.structure.forests())
-        chance = keyed_uniform(scenes.identity, salt, (scenes.labels.shape[1], forests, 2))[scenes.present]
-        links = sampling.draw_links(self.structure, table, chance.permute(1, 2, 0))
-        quantiles = sampling.abduct(self.structure, table, links[:0]).clamp(RECOMPOSED_TAIL, 1 - RECOMPOSED_TAIL)
+        by_slot = keyed_uniform(scenes.identity, salt, (scenes.labels.shape[1], forests, 2))
+        chance = by_slot[scenes.rows].permute(1, 2, 0)
+        quantiles = sampling.abduct(Structure(self.structure.base), table, Links.none(table))
+        quantiles = quantiles.clamp(RECOMPOSED_TAIL, 1 - RECOMPOSED_TAIL)
+        if isinstance(table, PaddedTable):
+            return self.with_values(scenes, realise_under_random_forests(self.structure, table, chance, quantiles))
+        links = sampling.draw_links(self.structure, table, chance)
         return self.with_values(scenes, sampling.realise(self.structure, table, links, quantiles))
 
     def with_scene_values(self, scenes: Scenes, quantiles: Tensor, held: Tensor | None = None) -> Scenes:
@@ -119,10 +125,10 @@ class StructuralModel:
 
     def with_values(self, scenes: Scenes, coded: Tensor) -> Scenes:
         """The scenes with their objects' attributes decoded from `coded` [D, N]."""
-        values = torch.full_like(scenes.values, torch.nan)
-        absent = self.expansion.absent(scenes.labels[scenes.present] + 1.0)[: len(coded)]
+        values, rows = torch.full_like(scenes.values, torch.nan), scenes.rows
+        absent = self.expansion.absent(scenes.labels[rows] + 1.0)[: len(coded)]
         for index, row in enumerate(coded.double().masked_fill(absent, torch.nan)):
-            values[..., index][scenes.present] = self.expansion.variables[index].decode(row)
+            values[..., index][rows] = self.expansion.variables[index].decode(row)
         return replace(scenes, values=values)
 
 

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from lcm.devices import constant
 from lcm.scm.basis import BasisExpansion
 from lcm.scm.mechanism import Cause, Mechanism
 from lcm.scm.spline import SplineMechanism, by_fold, pick
@@ -36,7 +37,7 @@ class Units:
 
     def points(self, table: Table) -> Tensor:
         """[inputs, N]"""
-        return table.features[list(self.inputs)] * self.relevance[:, None]
+        return table.features[constant(self.inputs, table.count)] * self.relevance[:, None]
 
     def __call__(self, table: Table, objects: Tensor | None = None) -> Tensor:
         """[M, N or objects]"""
@@ -79,8 +80,8 @@ class NetworkMechanism(Mechanism):
         for target, each in {} if of_parent else mechanisms.items():
             units, points = each.units, each.units.points(table)
             weighted = radial(points, units.centres) * (units.mixing.T @ each.weights.mean(0))
-            inner = table.slopes[list(units.inputs)] * units.relevance[:, None]
-            owners = table.count.new_tensor([table.expansion.owners[feature] for feature in units.inputs])
+            inner = table.slopes[constant(units.inputs, table.count)] * units.relevance[:, None]
+            owners = constant([table.expansion.owners[feature] for feature in units.inputs], table.count)
             rows[target] = rows[target].index_add(
                 0, owners, (units.centres @ weighted - points * weighted.sum(0)) * inner
             )

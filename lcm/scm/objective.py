@@ -21,14 +21,22 @@ from lcm.settings import LagrangianSettings, ObjectiveSettings
 
 @dataclass(frozen=True)
 class Multipliers:
-    alpha: float
-    rho: float
+    """An update leaves them on the device of h, until they are `read`."""
 
-    def updated(self, h: float, settings: LagrangianSettings) -> Self:
+    alpha: float | Tensor
+    rho: float | Tensor
+
+    def updated(self, h: Tensor, settings: LagrangianSettings) -> Self:
         """α ← α + ρ·h and ρ ← growth·ρ, while a cycle is left."""
-        if h <= 0:
-            return self
-        return replace(self, alpha=self.alpha + self.rho * h, rho=min(self.rho * settings.growth, LARGEST_RHO))
+        h = h.detach().double().clamp_min(0)
+        rho = torch.zeros_like(h) + self.rho
+        grown = torch.where(h > 0, (rho * settings.growth).clamp_max(LARGEST_RHO), rho)
+        updated = replace(self, alpha=self.alpha + rho * h, rho=grown)
+        return updated.read() if h.is_cpu else updated
+
+    def read(self) -> Self:
+        """As plain numbers, which is how they are logged and stored."""
+        return replace(self, alpha=float(self.alpha), rho=float(self.rho))
 
 
 def structural_terms(
@@ -40,7 +48,7 @@ def structural_terms(
     step: int,
 ) -> dict[str, Tensor]:
     """`nll` per object, `mc`, `dag` and `h`; the same on every worker."""
-    nll = mean(comm, -log_likelihood(structure, table).sum(), len(table)).to(table.coded.dtype)
+    nll = mean(comm, -log_likelihood(structure, table).sum(), _objects(table)).to(table.coded.dtype)
     return {"nll": nll} | jacobian_terms(structure, table, comm, settings, multipliers, step)
 
 
@@ -53,7 +61,7 @@ def jacobian_terms(
     step: int,
 ) -> dict[str, Tensor]:
     block = slopes(structure.base, table)
-    strength = (mean_square(block, comm)[:, :-1] + 1e-10).sqrt()
+    strength = (mean_square(block, comm, table.present)[:, :-1] + 1e-10).sqrt()
     h = cyclicity(strength[:, : len(strength)])
     dag = dag_term(strength, h, settings, multipliers)
     return {"mc": mechanism_consistency(structure, table, block, comm, step), "dag": dag, "h": h}
@@ -62,7 +70,7 @@ def jacobian_terms(
 def dag_term(strength: Tensor, h: Tensor, settings: ObjectiveSettings, multipliers: Multipliers) -> Tensor:
     """ridge·‖C‖² + sparsity·‖C‖₁ + α·h + ρ·h², of the edges' `strength` C and its cyclicity `h`."""
     size = settings.ridge * strength.square().sum() + settings.sparsity * strength.sum()
-    return size + multipliers.alpha * h + multipliers.rho * h * h
+    return (size + multipliers.alpha * h + multipliers.rho * h * h).to(size.dtype)
 
 
 def mechanism_consistency(structure: Structure, table: Table, block: Tensor, comm: Communicator, step: int) -> Tensor:
@@ -70,16 +78,21 @@ def mechanism_consistency(structure: Structure, table: Table, block: Tensor, com
 
     `block` is J at the objects' own classes. Over the steps, y′ runs through all the other classes.
     """
-    classes = (table.expansion.variables[-1].mass > 1e-9).nonzero()[:, 0]
+    classes = table.expansion.classes
     if len(classes) < 2:
         return block.new_zeros(())
     place = torch.searchsorted(classes, table.filled[-1].long())
     other = classes[(place + 1 + step % (len(classes) - 1)) % len(classes)]
     gap = (block - slopes(structure.base, table.relabelled(other)))[:, :-1]
-    return mean(comm, ((gap.square().sum((0, 1)) + 1e-8).sqrt() - 1e-4).sum(), len(table))
+    norms = (gap.square().sum((0, 1)) + 1e-8).sqrt() - 1e-4
+    return mean(comm, (norms if table.present is None else norms * table.present).sum(), _objects(table))
 
 
 def total_loss(terms: dict[str, Tensor], settings: ObjectiveSettings) -> Tensor:
     """The weighted sum. Perception's own terms come weighted, and `h` is only watched."""
     weights = {"cc": settings.beta, "mc": settings.gamma, "dag": settings.delta, "h": 0.0}
     return torch.stack([weights.get(name, 1.0) * term for name, term in terms.items()]).sum()
+
+
+def _objects(table: Table) -> Tensor | int:
+    return len(table) if table.present is None else table.present.sum()

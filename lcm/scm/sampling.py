@@ -8,6 +8,7 @@ import networkx as nx
 import torch
 from torch import Tensor
 
+from lcm.scm.basis import BasisExpansion
 from lcm.scm.constants import SIZES
 from lcm.scm.equation import Equation
 from lcm.scm.likelihood import Structure
@@ -61,22 +62,35 @@ def realise(structure: Structure, table: Table, links: Links, quantiles: Tensor,
 
 
 def draw_links(structure: Structure, table: Table, chance: Tensor) -> Links:
-    """A random forest for each scene, at the learnt rates, from uniform `chance` [forests, 2, N].
-
-    Each object picks its parent among those before it, so the objects should be in random order.
-    """
+    """The relations that `draw_parents` gives."""
     none = table.count.new_zeros(0)
     parts = [(none, none, none)]
-    first = torch.arange(len(table), device=none.device) - table.slot
+    for members, choice, parent in draw_parents(structure, table, chance):
+        subject = (choice < len(members)).nonzero()[:, 0]
+        parts.append((subject, none.new_tensor(members)[choice[subject]], parent[subject]))
+    return Links(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def draw_parents(structure: Structure, table: Table, chance: Tensor) -> Iterator[tuple[list[int], Tensor, Tensor]]:
+    """Random forests for each scene, at the learnt rates, from uniform `chance` [forests, 2, N].
+
+    Of each forest: its relations; which of them each object has [N], past the end for none; and its parent [N]. Each
+    object picks its parent among those before it, so the objects should be in random order.
+    """
+    first = torch.arange(len(table), device=table.count.device) - table.slot
     for members, (whether, which) in zip(structure.forests(), chance, strict=True):
         odds = torch.stack([structure.relations[index].log_odds.detach() for index in members]).exp()
         shares = (odds / (1 + odds.sum(0)))[:, table.count.clamp_max(SIZES - 1)[table.scene]]
-        choice = (shares.cumsum(0) < whether).sum(0)
-        subject = ((choice < len(members)) & (table.slot > 0)).nonzero()[:, 0]
-        parts.append(
-            (subject, none.new_tensor(members)[choice[subject]], (first + (which * table.slot).long())[subject])
-        )
-    return Links(*map(torch.cat, zip(*parts, strict=True)))
+        choice = ((shares.cumsum(0) < whether) | (table.slot == 0)).sum(0)
+        yield members, choice, first + (which * table.slot).long()
+
+
+def dependencies(structure: Structure, expansion: BasisExpansion) -> nx.DiGraph:
+    """Over the variables: from each cause, of the object itself or of its parent, to its effect."""
+    graph = nx.empty_graph(len(expansion.variables), nx.DiGraph)
+    for each in structure.equations():
+        graph.add_edges_from((cause, each.target) for up in (False, True) for cause in each.reads(expansion, up))
+    return graph
 
 
 def _governed(structure: Structure, links: Links) -> Iterator[Governor]:
@@ -113,12 +127,10 @@ def _solve(
         return table.filled[:0]
     held = torch.full_like(table.filled[:size], torch.nan) if held is None else held
     table = replace(table, coded=torch.cat([torch.where(held.isnan(), table.filled[:size], held), table.coded[size:]]))
-    graph = nx.empty_graph(len(table.coded), nx.DiGraph)
-    for each in structure.equations():
-        graph.add_edges_from((cause, each.target) for up in (False, True) for cause in each.reads(table.expansion, up))
+    graph = dependencies(structure, table.expansion)
     depth = {base.target: len(nx.ancestors(graph, base.target)) for base in structure.base}
     stale, rounds = set(depth), Counter[int]()
-    longest = size * int(table.count.max()) if len(table) else 0  # No chain of causes is longer than a scene.
+    longest = size * table.largest  # No chain of causes is longer than a scene.
     while stale:
         stale.remove(target := min(stale, key=lambda each: (depth[each], rounds[each], each)))
         rounds[target] += 1

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lcm.devices import constant, upload
 from lcm.scm.basis import BasisExpansion
 from lcm.scm.mechanism import Cause, Mechanism
 from lcm.scm.table import Column, Table, arranged
@@ -64,7 +65,7 @@ class SplineMechanism(Mechanism):
         size, variables = table.expansion.attributes, len(table.coded)
         shapes = tuple((target, each.columns, each.outputs) for target, each in mechanisms.items())
         rows, *indexes = _product_rule(shapes, table.expansion.owners, size, variables, of_parent)
-        source, place, moved, held = (torch.as_tensor(each, device=table.count.device) for each in indexes)
+        source, place, moved, held = (upload(torch.from_numpy(each), table.count.device) for each in indexes)
         weights = torch.cat([each.weights.mean(0).flatten() for each in mechanisms.values()])
         weights = weights.new_zeros(rows * len(moved)).index_add(0, place, weights.index_select(0, source))
         factors = table.slopes.index_select(0, moved) * table.features.index_select(0, held)
@@ -73,7 +74,7 @@ class SplineMechanism(Mechanism):
             return found
         numbers, *logits = found.split([size, *levels.values()])
         lengths = [torch.linalg.vector_norm(each, dim=0) / len(each) ** 0.5 for each in logits]
-        return numbers.index_copy(0, source.new_tensor(list(levels)), torch.stack(lengths))
+        return numbers.index_copy(0, constant(list(levels), source), torch.stack(lengths))
 
 
 def causes_of(columns: Iterable[Column], expansion: BasisExpansion) -> frozenset[Cause]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lcm.data.scenes import Scenes
+from lcm.devices import constant
 from lcm.randomness import Purpose, keyed_uniform
 from lcm.scm.basis import BasisExpansion
 from lcm.scm.forest import Pairs
@@ -51,17 +52,14 @@ class Table:
             fold, order = fold.sort(stable=True)
             scenes = scenes[order]
         count, coded, noise = scenes.count.clamp_min(0), expansion.encode(scenes).to(dtype), None
+        rows = scenes.rows
         if dither:
             # Keyed by rank within the scene, so that the order in which objects are listed does not matter.
             rank = scenes.values.nan_to_num(torch.inf).argsort(dim=1, stable=True).argsort(dim=1)
-            noise = (
-                keyed_uniform(scenes.identity, Purpose.DITHER, rank.shape[1:])
-                .gather(1, rank)[scenes.present]
-                .T.to(dtype)
-            )
+            noise = keyed_uniform(scenes.identity, Purpose.DITHER, rank.shape[1:]).gather(1, rank)[rows].T.to(dtype)
         block = scenes.group if folds > 1 else None
-        intervened = None if scenes.intervened is None else scenes.intervened[scenes.present].T[: expansion.attributes]
-        return cls(expansion, coded, count, fold.repeat_interleave(count), folds, noise, block, intervened)
+        intervened = None if scenes.intervened is None else scenes.intervened[rows].T[: expansion.attributes]
+        return cls(expansion, coded, count, fold[rows[0]], folds, noise, block, intervened)
 
     def __len__(self) -> int:
         return self.coded.shape[1]
@@ -76,7 +74,7 @@ class Table:
         values = self.filled[: self.expansion.attributes]
         if self.dither is None:
             return values
-        widths = values.new_tensor([variable.resolution for variable in self.expansion.variables[: len(values)]])
+        widths = constant([variable.resolution for variable in self.expansion.variables[: len(values)]], values)
         return values + (self.dither - 0.5) * widths[:, None]
 
     @cached_property
@@ -126,6 +124,16 @@ class Table:
         return torch.arange(len(self), device=self.count.device) - (self.count.cumsum(0) - self.count)[self.scene]
 
     @cached_property
+    def largest(self) -> int:
+        """The most rows of any scene."""
+        return int(self.count.max()) if len(self.count) else 0
+
+    @cached_property
+    def present(self) -> Tensor | None:
+        """[N] bool: the rows that hold an object, unless all do."""
+        return None
+
+    @cached_property
     def pairs(self) -> Pairs:
         return Pairs(self.count)
 
@@ -137,7 +145,7 @@ class Table:
         """[columns, N or objects]. Plain features must come before products."""
         first = [column.first for column in columns]
         second = [column.second for column in columns if column.second]
-        factors = self.features.index_select(0, self.count.new_tensor(first + second))
+        factors = self.features.index_select(0, constant(first + second, self.count))
         if objects is not None:
             factors = factors.index_select(1, objects)
         if not second:

@@ -47,12 +47,12 @@ def descend(
         state.stage_step, state.optimiser = state.stage_step + 1, optimiser.state()
         if "h" in terms and state.stage_step % recipe.lagrangian.interval == 0:
             h = comm.sum(terms["h"].detach()) if shares else terms["h"]
-            state.multipliers = state.multipliers.updated(h.item(), recipe.lagrangian)
+            state.multipliers = state.multipliers.updated(h, recipe.lagrangian)
         logged = {}
         if state.stage_step % LOG_EVERY == 0 or state.stage_step in (1, steps):
             values = torch.stack([loss, *terms.values()]).detach()
             logged = dict(zip(("loss", *terms), (comm.sum(values) if shares else values).tolist(), strict=True))
-            logged |= vars(state.multipliers) if "h" in terms else {}
+            logged |= vars(state.multipliers.read()) if "h" in terms else {}
             if not math.isfinite(logged["loss"]):
                 raise Diverged(f"the loss is not finite at step {state.step + 1}")
         yield Step(state.stage_step, steps, logged, prefetcher.waited if prefetcher else 0.0)

@@ -14,8 +14,8 @@ from lcm.worlds.catalogue import make_world
 
 def test_multipliers_rise_only_while_a_cycle_is_left():
     settings = LagrangianSettings(growth=3)
-    assert Multipliers(1.0, 2.0).updated(0.5, settings) == Multipliers(2.0, 6.0)
-    assert Multipliers(1.0, 2.0).updated(0.0, settings) == Multipliers(1.0, 2.0)
+    assert Multipliers(1.0, 2.0).updated(torch.tensor(0.5), settings) == Multipliers(2.0, 6.0)
+    assert Multipliers(1.0, 2.0).updated(torch.tensor(0.0), settings) == Multipliers(1.0, 2.0)
 
 
 def test_mechanism_consistency_holds_a_rare_class_to_the_shared_mechanism():
