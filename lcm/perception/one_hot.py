@@ -18,7 +18,9 @@ class OneHot:
     def expand(self, values: Tensor) -> Tensor:
         """[..., D] -> [..., width]. NaN stays NaN."""
         axes = zip(values.split([1] * len(self.widths), -1), self.widths, self.categorical, strict=True)
-        columns = [(each == torch.arange(n).to(each)) + 0 * each if discrete else each for each, n, discrete in axes]
+        columns = [
+            (each == torch.arange(n, device=each.device)) + 0 * each if discrete else each for each, n, discrete in axes
+        ]
         return torch.cat([values[..., :0], *columns], -1)
 
     def contract(self, numbers: Tensor) -> Tensor:

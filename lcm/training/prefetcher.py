@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lcm.data.scenes import Scenes
+from lcm.devices import upload
 from lcm.model import Model
+from lcm.serialization import map_tensors
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Prefetcher:
     def prepare(self) -> None:
         """Get the next batch ready now, when there is nothing else to do."""
         asked = time.perf_counter()
-        scenes = next(self._batches).to(self._model.device)
+        scenes = map_tensors(next(self._batches), lambda column: upload(column, self._model.device))
         waited = time.perf_counter() - asked
         preprocessed = None if scenes.images is None else self._model.encoder.preprocess(scenes)
         self._ready.append(Batch(scenes, preprocessed, waited))

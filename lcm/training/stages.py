@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lcm.data.cleaning.summary import SampleSummary
 from lcm.data.scenes import Scenes
+from lcm.devices import upload
 from lcm.discovery import thresholds
 from lcm.discovery.changes import find_changes
 from lcm.discovery.constraints import among_scene_attributes, make_constraints
@@ -30,6 +31,8 @@ from lcm.scm.basis import fit_expansion
 from lcm.scm.likelihood import Structure, log_likelihood
 from lcm.scm.model import StructuralModel
 from lcm.scm.objective import structural_terms
+from lcm.scm.padded import padded_on_gpu
+from lcm.serialization import map_tensors
 from lcm.settings import StructureSettings
 from lcm.training.context import Context
 from lcm.training.descent import descend
@@ -67,12 +70,13 @@ class Stage(ABC):
         """Batches of about `batch_size` scenes of the sample, from step `first` on."""
         sample, recipe = self.context.sample, self.context.recipe
         share = recipe.structure.batch_size / int(self.context.comm.sum(torch.tensor(len(sample))))
-        turns = (keyed_uniform(sample.identity, (Purpose.BATCH, recipe.seed, step), ()) for step in count(first))
-        return (sample[(turn < share).nonzero()[:, 0]] for turn in turns)
+        identity = sample.identity.cpu()
+        turns = (keyed_uniform(identity, (Purpose.BATCH, recipe.seed, step), ()) for step in count(first))
+        return (sample[upload((turn < share).nonzero()[:, 0], sample.identity.device)] for turn in turns)
 
     def structural_terms(self, objects: Scenes) -> dict[str, Tensor]:
         g_z, state, settings = self.context.model.g_z, self.context.state, self.context.recipe.objective
-        table = g_z.table(state.fences(objects) if state.fences else objects, dither=True)
+        table = g_z.table(padded_on_gpu(state.fences(objects) if state.fences else objects), dither=True)
         return structural_terms(g_z.structure, table, self.context.comm, settings, state.multipliers, state.stage_step)
 
 
@@ -223,11 +227,16 @@ class Joint(Stage):
             groups.append(Group(list(encoder.parameters()), rate, clipped=True))
 
         annotated = self._resampled(context.state.stage_step) if model.graph.from_annotations else None
+        context.state.fences = map_tensors(context.state.fences, lambda tensor: tensor.to(model.device))
+
+        def recompose(step: int, objects: Scenes) -> Scenes:
+            return model.g_z.recompose(padded_on_gpu(objects), (Purpose.RECOMPOSITION, recipe.seed, step))
 
         def terms(update: int) -> dict[str, Tensor]:
             batch, step = prefetcher.take(), recipe.perception.steps + update
-            recompose = partial(model.g_z.recompose, salt=(Purpose.RECOMPOSITION, recipe.seed, step))
-            own, objects = encoder.joint_losses(batch.scenes, batch.preprocessed, step, context.comm, recompose)
+            own, objects = encoder.joint_losses(
+                batch.scenes, batch.preprocessed, step, context.comm, partial(recompose, step)
+            )
             return own | (self.structural_terms(next(annotated) if annotated else objects) if structure.base else {})
 
         if groups:

@@ -1,7 +1,8 @@
 """The training loop: the stages in turn, as a generator of steps that can be stored and resumed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,11 +16,11 @@ from lcm.distributed import Communicator, SingleProcess
 from lcm.errors import InputError
 from lcm.model import Model, StoredModel
 from lcm.scm.objective import Multipliers
-from lcm.serialization import Packed, map_tensors
+from lcm.serialization import Packed
 from lcm.settings import Recipe
 from lcm.training.assessment import assess, take_reference
 from lcm.training.context import Context, TrainState
-from lcm.training.stages import STAGES
+from lcm.training.stages import STAGES, Search
 from lcm.training.threads import threads
 
 
@@ -73,12 +74,11 @@ class Trainer:
         snapshot: bytes | None = None,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        start = start.to(device, dtype) if start else None
+        start = start.to("cpu", dtype) if start else None
         state = TrainState(Multipliers(recipe.lagrangian.alpha, recipe.lagrangian.rho))
         if snapshot is not None:
             saved = Snapshot.from_bytes(snapshot)
             model, state = Model.from_stored(saved.model, dtype), saved.state
-            state.estimate = map_tensors(state.estimate, lambda tensor: tensor.to(device))
         elif perception is not None:
             model = Model.from_stored(perception.stored().model_copy(update={"structural": None}), dtype)
             state.stage, state.step = 1, recipe.perception.steps
@@ -99,7 +99,8 @@ class Trainer:
         encoder.prepare(self.source, self.comm)
         for stage in STAGES[state.stage : [each.name for each in STAGES].index(until) + 1 if until else None]:
             # The structural model's operations are too small to share among threads.
-            with threads(torch.get_num_threads() if stage.trains_encoder and encoder.trainable else 1):
+            count = torch.get_num_threads() if stage.trains_encoder and encoder.trainable else 1
+            with _on_host(self.context) if stage is Search else nullcontext(), threads(count):
                 for step in stage(self.context).steps():
                     state.step += 1
                     yield Progress(stage.name, state.step, step.done, step.total, step.terms, step.waited)
@@ -108,7 +109,8 @@ class Trainer:
             self.model.reference = take_reference(self.model, self.source, self.comm)
 
     def snapshot(self) -> bytes:
-        return Snapshot(model=self.model.stored(), state=self.context.state).to_bytes()
+        state = replace(self.context.state, multipliers=self.context.state.multipliers.read())
+        return Snapshot(model=self.model.stored(), state=state).to_bytes()
 
     def assess(self, part: Part) -> dict[str, float]:
         return assess(self.model, self.source, part, self.comm)
@@ -125,3 +127,19 @@ class Trainer:
                 f"the data is too small to train on: {total} training scenes hold objects to learn from, "
                 f"and {FEWEST_SCENES} are needed"
             )
+
+
+@contextmanager
+def _on_host(context: Context) -> Iterator[None]:
+    """The model and its sample on the CPU. The search takes a decision after every few small operations."""
+
+    def move(device: torch.device | str) -> None:
+        context.model.to(device)
+        context.sample = sample.to(device)
+
+    home, sample = context.model.device, context.sample  # Images are still read on the GPU.
+    move("cpu")
+    try:
+        yield
+    finally:
+        move(home)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from lcm.devices import constant
 from lcm.perception.regions import thresholds
 from lcm.perception.regions.measurement import Regions
 
@@ -41,7 +42,7 @@ class Completion(nn.Module):
         """The centre and the sides [..., 2] of each whole box, and whether enough shows to know them [...]."""
         corner, sides = regions.box[..., :2], regions.box[..., 2:]
         before, after = regions.blocked[..., :2], regions.blocked[..., 2:]
-        ratio = (self.aspect[labels, None].to(sides) * sides.new_tensor([1, -1])).exp()
+        ratio = (self.aspect[labels, None].to(sides) * constant([1, -1], sides)).exp()
         lacking = sides.flip(-1) * ratio - sides
         noise = (thresholds.SHORT * self.spread[labels, None] * sides).clamp_min(thresholds.SLACK)
         added = torch.where((before + after > 0) & (lacking > noise), lacking, 0)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lcm.devices import constant
 from lcm.perception.settings import PerceptionSettings
 from lcm.perception.sprites import thresholds
 from lcm.perception.sprites.credit import assign_credit, distance, saliency
@@ -102,7 +103,7 @@ class Autoencoder(nn.Module):
         colours = layers.best_colours(pixels, 1 / (1 + (error / thresholds.COLOUR_OUTLIER) ** 2))
         shown, wrong = layers.masks.sum(2), (layers.masks @ error.mT)[..., 0]
         centre, half = sprites.boxes(slots)
-        inside = ((centre + half).minimum(centre.new_tensor(frame[::-1])) - (centre - half).relu()).relu()
+        inside = ((centre + half).minimum(constant(frame[::-1], centre)) - (centre - half).relu()).relu()
         visible = shown / layers.opacity.sum(2) * (inside / (2 * half)).prod(-1)
         trusted = (visible > thresholds.TRUSTED_VISIBLE) & (wrong < thresholds.TRUSTED_ERROR * shown)
         boxes = torch.cat([centre, half], -1) / frame[1]

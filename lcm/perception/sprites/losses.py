@@ -31,8 +31,10 @@ def loss_terms(
     salient = saliency(batch.images, batch.backgrounds, autoencoder.decoder.shadow_weight())
 
     heat = autoencoder.detector(residual)
-    trained = step >= thresholds.BOOTSTRAP_STEPS or bool(autoencoder.pretrained)
-    guide = heat.detach() if trained else _local_maxima(pooled(salient / contrast), settings.smallest_object)
+    guide = heat.detach()
+    if step < thresholds.BOOTSTRAP_STEPS:
+        stand_in = _local_maxima(pooled(salient / contrast), settings.smallest_object)
+        guide = torch.where(autoencoder.pretrained > 0, guide, stand_in)
     points, present = _propose(guide, scenes.count, autoencoder.capacity)
     slots, log_labels, spread = autoencoder.glimpse(residual, points, present)
     given = match_labels(log_labels, present, scenes.labels)

@@ -1,5 +1,7 @@
 """g_e's two networks: a heat map of object centres, and an encoder of one glimpse at each peak."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -136,7 +138,17 @@ def _initialise(network: nn.Module, *heads: nn.Conv2d | nn.Linear) -> None:
                 nn.init.zeros_(layer.bias)
 
 
-def mixed_precision(like: Tensor) -> torch.autocast:
-    """bfloat16 while gradients are taken, on hardware that has it. Inference is always at full precision."""
+@contextmanager
+def mixed_precision(like: Tensor) -> Iterator[None]:
+    """bfloat16 while gradients are taken, on hardware that has it. Inference is always at full precision.
+
+    By default cuDNN would round the inputs of its float32 convolutions to TF32, which has 10 bits of mantissa.
+    """
     native = torch.cuda.is_bf16_supported(False) if like.is_cuda else torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast("cuda" if like.is_cuda else "cpu", torch.bfloat16, enabled=native and torch.is_grad_enabled())
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        with torch.autocast("cuda" if like.is_cuda else "cpu", torch.bfloat16, enabled=native and torch.is_grad_enabled()):
+            yield
+    finally:
+        convolutions.fp32_precision = before
