@@ -1,9 +1,13 @@
-"""Models and checkpoints of format 1, as records of format 2. The tensors and their meaning are the same."""
+"""Models and checkpoints of format 1, as records of format 2. They give the same likelihoods."""
 
 from typing import Any
 
+from torch import Tensor
+from torch.nn.functional import interpolate
+
 from lcm.discovery.search import PLAN
 from lcm.perception.sprites import migration as sprites
+from lcm.scm.constants import BINS
 
 Record = dict[str, Any]
 _WIDEN = 15  # The place of that phase in the search of format 1.
@@ -40,7 +44,17 @@ def checkpoint(old: Record) -> Record:
 
 def _structure(old: Record) -> Record:
     def equations(listed: list[Record]) -> list[Record]:
-        return [each | {"mechanism": {"columns": each["columns"], "weights": each["weights"]}} for each in listed]
+        return [
+            each
+            | {"mechanism": {"columns": each["columns"], "weights": each["weights"]}}
+            | {"log_heights": _finer(each["log_heights"])}
+            for each in listed
+        ]
 
     relations = [each | {"equations": equations(each["equations"])} for each in old["relations"]]
     return {"base": equations(old["roots"]), "relations": relations}
+
+
+def _finer(log_heights: Tensor) -> Tensor:
+    """The same piecewise linear histogram, on today's nodes, which include the 65 of format 1."""
+    return interpolate(log_heights.exp()[None], BINS + 1, mode="linear", align_corners=True)[0].log()

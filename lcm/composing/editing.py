@@ -86,7 +86,9 @@ def edit(model: GenerativeModel, encoding: Encoding, changes: Sequence[Change], 
     size = origin.new_tensor([len(kept)])
     edited = Scenes(objects.identity, size, labels, before, plan.scene_values, regime=objects.regime)
     triples = [(kept.index(s), p, kept.index(o)) for s, p, o in plan.triples if s in kept and o in kept]
-    hidden = table.per_scene(table.coded[list(g_z.expansion.hidden)].T).T / max(count, 1)  # They stay as they were.
+    hidden = table.coded[list(g_z.expansion.hidden)]  # They stay as they were. A new object's own are typical.
+    shared = hidden.new_tensor([each not in g_z.expansion.per_object for each in g_z.expansion.hidden])
+    hidden = torch.cat([hidden, (shared * hidden.sum(1) / max(count, 1))[:, None]], 1)[:, origin[0]]
     table, links = g_z.table(edited, hidden=hidden), repeated_links(model, triples, 1, len(kept))
     values = realise(g_z.structure, table, links, carried(noise, 0.5), held)
     # What the changes do not reach keeps its very value, and a missing one stays missing.

@@ -44,8 +44,11 @@ def sample(
         scene_values=torch.cat([uniform(scenes, 0), *(each.draw(uniform(scenes, 1)) for each in variables[size:])], 1),
     )
     if g_z.scene is not None:
-        blank = g_z.with_scene_values(blank, uniform(len(variables) - size, scenes))
-    table = g_z.table(blank, hidden=torch.special.ndtri(uniform(len(g_z.expansion.hidden), scenes)))
+        quantiles, shared = (uniform(each, scenes) for each in (len(variables) - size, len(g_z.scene.expansion.hidden)))
+        blank = g_z.with_scene_values(blank, quantiles, hidden=torch.special.ndtri(shared))
+    scene, own = blank.rows[0], g_z.expansion.per_object
+    hidden = [uniform(len(scene)) if each in own else uniform(scenes)[scene] for each in g_z.expansion.hidden]
+    table = g_z.table(blank, hidden=torch.special.ndtri(torch.stack(hidden)) if hidden else None)
     if triples is None:
         links = draw_links(g_z.structure, table, uniform(len(g_z.structure.forests()), 2, len(table)))
     else:

@@ -10,7 +10,7 @@ from lcm.discovery import thresholds
 from lcm.discovery.em import EMState
 from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.scm.equation import Equation
-from lcm.scm.hidden import scene_uniform
+from lcm.scm.hidden import uniform
 
 
 class SharedFactor:
@@ -20,7 +20,7 @@ class SharedFactor:
     """
 
     def __init__(self, score: CrossValidatedScore, state: EMState) -> None:
-        self.score, table, noise = score, score.table, _normal_scores(score, state)
+        self.score, table, noise = score, score.table, normal_scores(score, state)
         noise = noise - (score.comm.sum(noise.sum(1)) / max(score.objects, 1))[:, None]
         sums, pairs = table.per_scene(noise.T), max(score.total(table.count * (table.count - 1)), 1)
         own, together = score.comm.sum(torch.stack([noise @ noise.T, sums.T @ sums])).cpu()
@@ -44,13 +44,18 @@ class SharedFactor:
 
     def draw(self) -> Tensor:
         """[S]: from its posterior."""
-        table, correlation = self.score.table, max(self.correlation, thresholds.FIRST_SHARED)
-        inflation, error = 1 + (table.count - 1) * correlation, scene_uniform(table, -1).clamp(1e-3, 1 - 1e-3)
-        mean = math.sqrt(correlation) * self.sums / inflation
-        return mean + ((1 - correlation) / inflation).sqrt() * torch.special.ndtri(error)
+        table = self.score.table
+        return draw_factor(self.sums, table.count, self.correlation, uniform(table, -1, per_object=False))
 
 
-def _normal_scores(score: CrossValidatedScore, state: EMState) -> Tensor:
+def draw_factor(sums: Tensor, count: Tensor | int, correlation: float, chance: Tensor) -> Tensor:
+    """From the posterior of the factor behind `count` standard normals with these `sums`, all equally correlated."""
+    correlation = min(max(correlation, thresholds.FIRST_SHARED), thresholds.MOST_SHARED)
+    inflation, error = 1 + (count - 1) * correlation, torch.special.ndtri(chance.clamp(1e-3, 1 - 1e-3))
+    return math.sqrt(correlation) * sums / inflation + ((1 - correlation) / inflation) ** 0.5 * error
+
+
+def normal_scores(score: CrossValidatedScore, state: EMState) -> Tensor:
     """[effects, N] float64: of each object's noise, expected over its relations; 0 where it is unknown."""
     table = score.table
 

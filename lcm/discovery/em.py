@@ -50,28 +50,41 @@ def run_em(
     It refits the relations in `only`, or all, and the base equations of their effects and of the `released` ones.
     `normal` and `new` keep the relations' noise simple; see `fit_equation`.
     """
-    active = range(len(structure.relations)) if only is None else only
-    targets = {*released, *(equation.target for index in active for equation in structure.relations[index].equations)}
     for step in range(steps):
-        relations = list(structure.relations)
-        for index in active:
-            rows = Rows.related(score.table, probability[index])
-            equations = [
-                _refitted(score, rows, each, normal, structure.base_of(each.target) if new else None)
-                for each in relations[index].equations
-            ]
-            relations[index] = replace(relations[index], equations=tuple(equations))
-        base = [
-            _refitted(score, unrelated(score, probability, acting_on(structure, each.target)), each)
-            if each.target in targets
-            else each
-            for each in structure.base
-        ]
-        state = EMState.of(score, _with_rates(score, Structure(tuple(base), tuple(relations)), probability))
+        structure = refit(score, structure, probability, only, released, normal, new)
+        state = EMState.of(score, _with_rates(score, structure, probability))
         # Where parents are uncertain EM creeps, so carry each pair's probability on the way that it was moving.
         trend = (state.posterior / probability.clamp_min(1e-6)).clamp(*thresholds.OVERRELAXATION) if step else 1.0
         structure, probability = state.structure, (state.posterior * trend).clamp_max(1)
     return state
+
+
+def refit(
+    score: CrossValidatedScore,
+    structure: Structure,
+    probability: Tensor,
+    only: Collection[int] | None,
+    released: Collection[int],
+    normal: bool = False,
+    new: bool = False,
+) -> Structure:
+    """The M-step of `run_em`, but for the relations' rates."""
+    active, relations = range(len(structure.relations)) if only is None else only, list(structure.relations)
+    for index in active:
+        rows = Rows.related(score.table, probability[index])
+        equations = [
+            _refitted(score, rows, each, normal, structure.base_of(each.target) if new else None)
+            for each in relations[index].equations
+        ]
+        relations[index] = replace(relations[index], equations=tuple(equations))
+    targets = set(released).union(*(effects(relations[index]) for index in active))
+    base = [
+        _refitted(score, unrelated(score, probability, acting_on(structure, each.target)), each)
+        if each.target in targets
+        else each
+        for each in structure.base
+    ]
+    return Structure(tuple(base), tuple(relations))
 
 
 def acting_on(structure: Structure, target: int) -> tuple[int, ...]:
@@ -112,7 +125,7 @@ def is_acyclic(score: CrossValidatedScore, structure: Structure) -> bool:
 def _refitted(
     score: CrossValidatedScore, rows: Rows, old: Equation, normal: bool = False, scale_like: Equation | None = None
 ) -> Equation:
-    form = Form.of(old.mechanism)
+    form = Form.of(old)
     return fit_equation(score, rows, old.target, form, start=old, normal=normal, scale_like=scale_like).equation
 
 

@@ -10,15 +10,17 @@ from lcm.discovery.design import Design
 from lcm.discovery.fitting import Fit
 from lcm.discovery.forms import Form, columns_of
 from lcm.discovery.misfit import lack_of_fit, sums_of_squares
-from lcm.discovery.relevance import Kernel
+from lcm.discovery.relevance import Kernel, network_inputs
 from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.scm.mechanism import Cause
 from lcm.scm.spline import causes_of
 from lcm.scm.table import Column, arranged
+from lcm.scm.warp import Warp, warped
 
 
 @dataclass(frozen=True)
 class Extension:
+    warp: Warp | None = None
     kernel: Kernel | None = None
     lean: bool = False  # whether the network takes the place of the spline's bends and products in its inputs
     of_spread: frozenset[Cause] = frozenset()
@@ -31,18 +33,23 @@ class Extension:
             linear = columns_of(inputs, score.expansion, 1)
             columns = [*linear, *(each for each in columns if not causes_of([each], score.expansion) <= inputs)]
         scale = arranged(_scale_columns(score, self.of_spread.intersection(allowed)))
-        return Form(arranged({Column(False, 0), *columns}), units, scale)
+        return Form(arranged({Column(False, 0), *columns}), units, scale, self.warp)
 
 
 def extend(
     score: CrossValidatedScore,
     rows: Rows,
     columns: list[Column],
+    warp: Warp | None,
     causes: frozenset[Cause],
     fit: Callable[[Form], Fit],
+    networks: bool,
     final: bool,
 ) -> Extension:
-    """A network and then a scale among the `causes`, each if its gain over the spline's `columns` exceeds a penalty."""
+    """A network, if `networks`, and then a scale among the `causes`, each if it clearly improves on the `columns`.
+
+    The scale is the same in all regimes, for a regime's own scale counts as a change of mechanism.
+    """
     penalty = score.penalty(score.total(rows.weight))
 
     def fitted(extension: Extension) -> Fit:
@@ -55,13 +62,15 @@ def extend(
         gain, best = max(zip(gains, trials, strict=True), key=lambda each: each[0].nats)
         return best if gain.exceeds(penalty) else old
 
-    best, negligible = Extension(), thresholds.MISFIT * score.total(rows.weight)
-    if not final and lack_of_fit(score, rows, fitted(best), causes).most < negligible:
+    best, negligible = Extension(warp), thresholds.MISFIT * score.total(rows.weight)
+    if not (final and networks) and lack_of_fit(score, rows, fitted(best), causes).most < negligible:
         return best
-    if sum(not each.of_parent for each in causes) > 1:
-        kernel = Kernel.fitted(score, rows, fitted(best).equation.target, causes, final)
-        best = better(best, Extension(kernel), Extension(kernel, lean=True))
-    return better(best, replace(best, of_spread=_causes_of_spread(score, rows, fitted(best), causes)))
+    if networks and len(network_inputs(score.expansion, causes)) > 1:
+        kernel = Kernel.fitted(score, rows, fitted(best).equation.target, warp, causes, final)
+        best = better(best, Extension(warp, kernel), Extension(warp, kernel, lean=True))
+    return better(
+        best, replace(best, of_spread=_causes_of_spread(score, rows, fitted(best), causes - {score.contexts.cause}))
+    )
 
 
 def _scale_columns(score: CrossValidatedScore, causes: Collection[Cause]) -> list[Column]:
@@ -72,7 +81,8 @@ def _causes_of_spread(score: CrossValidatedScore, rows: Rows, fit: Fit, causes: 
     """Backward elimination in a regression of the absolute residuals (Glejser, 1969), before any scale slope."""
     columns = arranged([Column(False, 0), *_scale_columns(score, causes)])
     weight = rows.weight * fit.log_prob.isfinite() * rows.both(score.ordinary)
-    size = (rows.pick(score.table.targets[fit.equation.target]) - fit.value[0]).abs() / fit.equation.spread[0].exp()
+    values = warped(fit.equation.warp, rows.pick(score.table.targets[fit.equation.target]))
+    size = (values - fit.value[0]).abs() / fit.equation.spread[0].exp()
     gram, cross, total = sums_of_squares(score, Design(rows, columns), weight, size.log1p()[None])
     owners = [Cause(each.of_parent, score.expansion.owners[each.first]) for each in columns]
 

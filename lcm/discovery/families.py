@@ -1,6 +1,6 @@
 """An attribute's family: its base equation, and those that relations put in its place, given a posterior."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,11 +11,13 @@ from torch import Tensor
 from lcm.discovery.em import EMState, acting_on, effects, unrelated
 from lcm.discovery.fitting import Fit
 from lcm.discovery.forms import Form
-from lcm.discovery.learner import Order
+from lcm.discovery.learner import Estimate, Order
 from lcm.discovery.misfit import lack_of_fit
 from lcm.discovery.parents import Causes, ParentSet, ParentSetSelector
 from lcm.discovery.score import CrossValidatedScore, Rows
+from lcm.scm.equation import Equation
 from lcm.scm.likelihood import Structure
+from lcm.scm.mechanism import Cause
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,15 @@ class FamilyScores:
         self._known: dict[tuple[ParentSet, ...], Family] = {}
         self._log_probs: dict[tuple[Family, frozenset[int]], Tensor] = {}
 
+    @classmethod
+    def of(cls, score: CrossValidatedScore, state: EMState, estimate: Estimate) -> Self:
+        """Where mechanisms may be extended, they are also offered their neighbours in the gradient learner's graph."""
+        joined = {*estimate.proposed, *(edge[::-1] for edge in estimate.proposed)}
+        neighbours = {
+            each: frozenset(Cause(False, one) for one, other in joined if other == each) for each in estimate.order
+        }
+        return cls(score, state, estimate.order, neighbours if estimate.flexible else None)
+
     def final(self) -> Self:
         """The same, but that every cause is tested. It shares the fits that were made so far."""
         final, selectors = copy(self), {each: each.as_final() for each in (*self.base.values(), *self.related)}
@@ -102,7 +113,7 @@ class FamilyScores:
             target = family.base.fit.equation.target
 
             def of(parents: ParentSet, selector: ParentSetSelector) -> Tensor:
-                form = parents.leaking or Form.of(parents.fit.equation.mechanism)
+                form = parents.leaking or Form.of(parents.fit.equation)
                 return selector.fit(target, form, selective).log_prob
 
             log_prob = base = of(family.base, self.base[target])
@@ -127,13 +138,21 @@ class FamilyScores:
         family = self.under(order, target)
         return [(family.base, self.base[target]), *((each, self.related[i]) for i, each in family.related.items())]
 
-    def structure(self, order: Order) -> Structure:
-        families = [self.under(order, target) for target in sorted(order)]
+    def structure(self, order: Order, only: Collection[int] | None = None) -> Structure:
+        """With `only` some attributes, the others keep the equations of the state."""
+        families = {target: self.under(order, target) for target in (order if only is None else only)}
+
+        def merged(old: tuple[Equation, ...], new: Iterable[ParentSet]) -> tuple[Equation, ...]:
+            kept = [each for each in old if only is not None and each.target not in only]
+            return tuple(sorted([*kept, *(each.fit.equation for each in new)], key=lambda each: each.target))
+
         relations = [
-            replace(relation, equations=tuple(f.related[index].fit.equation for f in families if index in f.related))
-            for index, relation in enumerate(self.state.structure.relations)
+            replace(
+                each, equations=merged(each.equations, (f.related[at] for f in families.values() if at in f.related))
+            )
+            for at, each in enumerate(self.state.structure.relations)
         ]
-        return Structure(tuple(family.base.fit.equation for family in families), tuple(relations))
+        return Structure(merged(self.state.structure.base, (each.base for each in families.values())), tuple(relations))
 
     def _neighbours(self, order: Order) -> dict[int, set[int]]:
         """The attributes that each might be joined to under some order: its Markov blanket, made mutual."""

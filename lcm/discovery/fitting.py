@@ -1,5 +1,6 @@
 """Fitting one equation from statistics summed over workers. Each fold's weights come from the other folds."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -12,8 +13,11 @@ from lcm.discovery.forms import Form
 from lcm.discovery.regression import regress
 from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.scm import noise
-from lcm.scm.equation import Equation
+from lcm.scm.basis import Variable
+from lcm.scm.constants import FARTHEST
+from lcm.scm.equation import Equation, interval
 from lcm.scm.spline import SplineMechanism
+from lcm.scm.warp import Warp
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,18 +52,29 @@ def fit_equation(
         mechanism = design.times(weights)
         equation = Equation(target, SplineMechanism(form.columns, weights), values.new_zeros(3), flat)
     else:
-        found = regress(score, rows, target, form, weight)
+        step, limits = _censoring(variable, form.warp)
+        ends = interval(rows.pick(table.filled[target]), step, limits) if limits else None
+        found = regress(score, rows, target, form, weight, ends)
         mechanism, spread = found.value, found.spread
         spread[1] *= scale_like is None or bool(scale_like.spread[1])
-        equation = Equation(target, found.mechanism, spread, flat, limits=variable.limits)
+        equation = Equation(target, found.mechanism, spread, flat, step, limits, form.warp)
         standard = (found.completed - mechanism[0]) / equation.scale(mechanism)
-        equation = replace(equation, log_heights=fit_histogram(score, rows, standard, weight, normal).log())
-    if not variable.discrete and variable.step and variable.step > thresholds.COARSE * float(spread[0].exp()):
+        # EM could never move a sharp edge of noise that a hidden cause shares in.
+        sharp = not any(each.variable in score.expansion.per_object for each in form.causes(score.expansion))
+        equation = replace(equation, log_heights=fit_histogram(score, rows, standard, weight, normal, sharp).log())
+    if not (variable.discrete or form.warp) and variable.step > thresholds.COARSE * float(spread[0].exp()):
         equation, log_prob = _censored(score, rows, equation, mechanism, weight)
     else:
-        values = rows.pick(table.filled[target]) if equation.limits else values
-        log_prob = equation.log_prob_given(mechanism, values, rows.fold)
+        log_prob = equation.log_prob_given(mechanism, rows.pick(equation.targets(table)), rows.fold)
     return Fit(equation, log_prob if seen is None else torch.where(seen, log_prob, torch.nan), mechanism)
+
+
+def _censoring(variable: Variable, warp: Warp | None) -> tuple[float, tuple[float, float] | None]:
+    """The step and the limits of a number's equation. Under a warp, a lattice ends at its edge, as counts end at 0."""
+    if not (warp and variable.step):
+        return 0.0, variable.limits
+    end = warp.edge + math.copysign(variable.step / 2, warp.offset)
+    return variable.step, (end, 2 * FARTHEST) if warp.offset > 0 else (-2 * FARTHEST, end)
 
 
 def _censored(
@@ -79,8 +94,13 @@ def _censored(
     return equations[best], log_probs[best]
 
 
-def fit_histogram(score: CrossValidatedScore, rows: Rows, standard: Tensor, weight: Tensor, normal: bool) -> Tensor:
-    """[folds, BINS + 1]: the other folds' histogram, smoothed as much as held-out likelihood likes best."""
+def fit_histogram(
+    score: CrossValidatedScore, rows: Rows, standard: Tensor, weight: Tensor, normal: bool, sharp: bool = True
+) -> Tensor:
+    """[folds, BINS + 1]: the other folds' histogram, smoothed as much as held-out likelihood likes best.
+
+    If `sharp`, it may end where the values do, with the kernel renormalised at that boundary (Jones, 1993).
+    """
     kernels, pilot = (each.to(standard.device) for each in _smoothers())
     folds, nodes = score.table.folds, noise.BINS + 1
     if normal:
@@ -90,18 +110,27 @@ def fit_histogram(score: CrossValidatedScore, rows: Rows, standard: Tensor, weig
     counts = index.bincount(weight - upper, folds * nodes) + index.bincount(upper, folds * nodes).roll(1)
     counts = score.comm.sum(counts.double()).view(folds, nodes)
     others = counts.sum(0) - counts
-    heights = noise.normalised((others + 1e-9) @ kernels * pilot + 1 + 1e-4 * others.sum(1, keepdim=True))
+    reached = ((others.cumsum(1) > thresholds.STRAY) & (others.flip(1).cumsum(1).flip(1) > thresholds.STRAY)).double()
+    support = torch.cat([torch.ones_like(reached[:1]), reached])
+    expected = torch.cat([pilot[:1] / 2, pilot[1:-1], pilot[-1:] / 2]) / noise.BINS
+    sums, mass = (
+        (torch.cat([others + 1e-9, support * expected]) @ kernels)
+        .view(2 * folds + 1, -1, nodes)
+        .split([folds, folds + 1])
+    )
+    ratios = support[:, None] / (mass + 1e-30)
+    smooth = torch.cat([sums * ratios[:1], sums * ratios[1:]][: 1 + sharp], 1).transpose(0, 1) * pilot
+    heights = noise.normalised(smooth + 1 + 1e-4 * others.sum(1, keepdim=True))
     best = score.comm.broadcast((counts * heights.log()).sum((1, 2)).argmax())
     return heights[best].to(standard.dtype)
 
 
 @cache
 def _smoothers() -> tuple[Tensor, Tensor]:
-    """Kernels [bandwidths, nodes, nodes] that turn counts into a smooth ratio to the normal pilot, and that pilot."""
-    pilot, nodes = noise.gaussian_heights(), torch.arange(noise.BINS + 1.0, dtype=torch.float64)
-    kernels = (-((nodes[:, None] - nodes) / torch.tensor(thresholds.BANDWIDTHS)[:, None, None]).square() / 2).exp()
-    expected = pilot / noise.BINS * torch.where((nodes == 0) | (nodes == noise.BINS), 0.5, 1.0)
-    return kernels / (expected @ kernels)[:, None], pilot
+    """Normal kernels [nodes, bandwidths × nodes], and the normal pilot, to which they smooth the ratio."""
+    nodes, widths = torch.arange(noise.BINS + 1.0, dtype=torch.float64), torch.tensor(thresholds.BANDWIDTHS)
+    distances = (nodes[:, None, None] - nodes) / widths[:, None]
+    return (-distances.square() / 2).clamp_min(-60).exp().flatten(1), noise.gaussian_heights()
 
 
 def _softmax_regression(

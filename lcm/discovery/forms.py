@@ -5,28 +5,31 @@ from itertools import combinations, product
 from typing import NamedTuple, Self
 
 from lcm.scm.basis import BasisExpansion
-from lcm.scm.equation import StoredMechanism
+from lcm.scm.equation import Equation
 from lcm.scm.location_scale import LocationScaleMechanism
 from lcm.scm.mechanism import Cause
 from lcm.scm.network import NetworkMechanism, Units
 from lcm.scm.spline import causes_of
 from lcm.scm.table import Column
+from lcm.scm.warp import Warp
 
 
 class Form(NamedTuple):
-    """The `columns` and `units` of its location, and the columns of its log scale, without their constant."""
+    """The `columns` and `units` of its location, the columns of its log scale but their constant, and its warp."""
 
     columns: tuple[Column, ...]
     units: Units | None = None
     scale: tuple[Column, ...] = ()
+    warp: Warp | None = None
 
     @classmethod
-    def of(cls, mechanism: StoredMechanism) -> Self:
-        if isinstance(mechanism, LocationScaleMechanism):
-            return cls.of(mechanism.location)._replace(scale=mechanism.log_scale.columns[1:])
-        if isinstance(mechanism, NetworkMechanism):
-            return cls(mechanism.spline.columns, mechanism.units)
-        return cls(mechanism.columns)
+    def of(cls, equation: Equation) -> Self:
+        location, scale = equation.mechanism, tuple[Column, ...]()
+        if isinstance(location, LocationScaleMechanism):
+            scale, location = location.log_scale.columns[1:], location.location
+        if isinstance(location, NetworkMechanism):
+            return cls(location.spline.columns, location.units, scale, equation.warp)
+        return cls(location.columns, None, scale, equation.warp)
 
     def causes(self, expansion: BasisExpansion) -> frozenset[Cause]:
         inputs = self.units.causes(expansion) if self.units else frozenset()

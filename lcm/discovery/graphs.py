@@ -16,7 +16,7 @@ def read_graph(
 ) -> Graph:
     """`blank` with the tested edges, their strengths on `table`, and numbered predicates.
 
-    Its edges among scene attributes stay.
+    Its edges and hidden causes among scene attributes stay.
     """
     names, size = blank.attributes + blank.scene_attributes, len(blank.attributes)
     own, inherited = strengths(structure, table, comm)
@@ -43,8 +43,13 @@ def read_graph(
         scene=own[:, size : len(names)].tolist(),
         relation={name: block[:, :size].tolist() for name, block in zip(predicates, inherited, strict=True)},
     )
-    affected = ([names[each.effect] for each in tests if each.cause == cause] for cause in table.expansion.hidden)
-    confounded = [Confounded(attributes=sorted(each), level="scene") for each in affected if each]
+    affected = {at: [names[each.effect] for each in tests if each.cause == at] for at in table.expansion.hidden}
+    confounded = [
+        Confounded(attributes=sorted(its), level="object" if at in table.expansion.per_object else "scene")
+        for at, its in affected.items()
+        if len(its) > (at in table.expansion.per_object)
+    ]
+    confounded += [each for each in blank.confounded if not {*each.attributes} <= {*blank.attributes}]
     fields = {"predicates": predicates, "edges": edges, "confounded": confounded, "strengths": matrices}
     return blank.model_copy(update=fields)
 

@@ -50,9 +50,7 @@ def _shifts(families: FamilyScores, family: Family) -> Shifts:
     table, target, rows = score.table, equation.target, families.base[equation.target].rows
     gain, regimes = _own_scales(score, rows, family.base)
     log_prob = rows.weight * gain
-    regimes |= {
-        each for column in Form.of(equation.mechanism).columns for each in column[1:] if each in contexts.features
-    }
+    regimes |= {each for column in Form.of(equation).columns for each in column[1:] if each in contexts.features}
     counted = contexts.cause is not None and contexts.cause.variable in family.causes
     if score.intervened[target]:
         rows = Rows(table, torch.ones_like(log_prob), intervened=True).only(table.seen[target] & ~table.natural[target])
@@ -81,7 +79,7 @@ def _rescaled(
     """The same for one equation, over the log-probabilities `before` [rows]; nothing if all regimes are alike."""
     table, span = score.table, score.contexts.features
     location = equation.mechanism(table, rows.subject)
-    standard = (rows.pick(table.targets[equation.target]) - location[0]) / equation.scale(location)
+    standard = equation.standardised(location, values := rows.pick(table.targets[equation.target]))
     weight = rows.weight * before.isfinite()
     regime = rows.pick(table.filled[score.expansion.named]).long()
     variable = score.expansion.variables[score.expansion.named]
@@ -98,5 +96,6 @@ def _rescaled(
     scale = scales.masked_fill(usual, misses[usual].sum() / counts[usual].sum()).to(standard.dtype)[regime]
     heights = fit_histogram(score, rows, standard / scale, weight, normal=False)
     log_prob = noise.log_density(standard / scale, heights, rows.fold) - (scale * equation.scale(location)).log()
+    log_prob = log_prob + equation.warp.slope(values).log() if equation.warp else log_prob
     changed = (variable.basis[~usual] > 0).any(0).nonzero()[:, 0].tolist()
     return [((log_prob - before).nan_to_num(), {span[each] for each in changed})]

@@ -1,10 +1,10 @@
 """What training asks of a method of graph discovery."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from lcm.graph import Evidence
+from lcm.graph import Evidence, Level
 from lcm.scm.likelihood import Structure
 
 Order = tuple[int, ...]
@@ -34,8 +34,20 @@ class Estimate:
     settled: frozenset[str] = frozenset()  # the phases that have run on the present graph
     tests: tuple[EdgeTest, ...] = ()
     flexible: bool = False  # whether splines misfit, so that mechanisms may be extended
-    hidden: int = 0  # the number of hidden causes
+    hidden: tuple[Level, ...] = ()  # what shares each hidden cause
+    in_doubt: tuple[tuple[int, int], ...] = ()  # edges whose place a hidden cause takes as well, as (cause, effect)
     proposed: tuple[tuple[int, int], ...] = ()  # the gradient learner's edges, as (cause, effect)
+
+    @property
+    def edges(self) -> tuple[EdgeTest, ...]:
+        """The `tests`, with those undecided that are as likely to be a hidden cause."""
+        doubted = {frozenset(edge) for edge in self.in_doubt}
+        return tuple(
+            replace(each, oriented=False, confidence=round((each.confidence or 1) / 2, 3))
+            if each.relation is None and not each.required and {each.cause, each.effect} in doubted
+            else each
+            for each in self.tests
+        )
 
 
 @dataclass(frozen=True)

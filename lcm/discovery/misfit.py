@@ -28,8 +28,8 @@ def lack_of_fit(score: CrossValidatedScore, rows: Rows, fit: Fit, causes: Collec
     """From the χ² of a smooth test (Neyman, 1937), which regresses cosines of the noise's quantile on the `causes`."""
     table, equation, expansion = score.table, fit.equation, score.expansion
     assert table.dither is not None
-    targets = table.filled if equation.limits else table.targets
-    quantile = equation.quantile(fit.value, *(rows.pick(each[equation.target]) for each in (targets, table.dither)))
+    values, within = rows.pick(equation.targets(table)), rows.pick(table.dither[equation.target])
+    quantile = equation.quantile(fit.value, values, within)
     waves = (math.pi * torch.arange(1, thresholds.NOISE_WAVES + 1, device=quantile.device)[:, None] * quantile).cos()
     smooth = columns_of(causes, expansion, thresholds.SCALE_FEATURES, thresholds.PRODUCT_LEVELS)
     products = products_of(columns_of([each], expansion, 1, 1) for each in sorted(causes))

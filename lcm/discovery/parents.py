@@ -20,11 +20,13 @@ from lcm.discovery.forms import Form, columns_of, products_of
 from lcm.discovery.leakage import rounding_leak, rounding_misfit, selection_leak
 from lcm.discovery.score import CrossValidatedScore, Gain, Rows
 from lcm.discovery.screening import Screen, Selection
+from lcm.discovery.warps import propose_warp
 from lcm.scm.constants import ENCODED_FEATURES
 from lcm.scm.equation import Equation
 from lcm.scm.mechanism import Cause
 from lcm.scm.spline import causes_of
 from lcm.scm.table import Column, arranged
+from lcm.scm.warp import Warp
 
 Causes = frozenset[Cause]
 
@@ -43,7 +45,7 @@ class ParentSetSelector:
     """Caches its answers: a search over orders asks nearly the same questions many times.
 
     On a relation's rows, an attribute's `base` equation says which causes interact, and which need no more proof.
-    With `normal`, noise is held to one mode. The attributes in `flexible` may have an `Extension`,
+    With `normal`, noise is held to one mode. The attributes in `flexible` may have a network,
     and the causes that it gives them are always worth a closer look.
     """
 
@@ -97,7 +99,8 @@ class ParentSetSelector:
         """Whether anything speaks for replacing the base equation, with its `log_prob` [N], on these rows."""
         if any(cause.of_parent for cause in self.shortlist(target, allowed)[0]):
             return True
-        gain = self.gain(self.fit(target, Form(self._base_columns(target))).log_prob - self.rows.pick(log_prob))
+        spline = Form.of(self.base[target])._replace(units=None, scale=())
+        gain = self.gain(self.fit(target, spline).log_prob - self.rows.pick(log_prob))
         repeats = self.score.total(self.rows.subjects.sum(self.rows.weight).square()) / max(self.count, 1e-9)
         return gain.exceeds(self.score.penalty(self.count, max(repeats, 1.0)))
 
@@ -131,24 +134,31 @@ class ParentSetSelector:
         An equation and those that it is compared with are fitted on the same rows.
         """
         if not shortlist:
-            return ParentSet(self.fit(target, Form(()), gaps := self._selective(target, ())), frozenset(), {}, gaps)
+            return self._without_causes(target)
         plain = self._columns(Cause(False, target), 1) + [each for cause in shortlist for each in self._columns(cause)]
         gaps = self._selective(target, shortlist)
         predictors = [Column(False, feature) for feature in self.score.missingness.predictors(gaps)]
         screened = arranged({*plain, *predictors, *self._products(target, interacting)})
         screen = Screen(self.score, screen_rows := self._where_observed(gaps), screened, target)
-        extension, (columns, first) = Extension(), self._stepwise(screen, target, shortlist)
+        extension, searched, (columns, first) = Extension(), screen, self._stepwise(screen, target, shortlist)
+        if warp := self._warp(target, gaps, columns):
+            its = Screen(self.score, screen_rows, screened, target, warp)
+            selection = self._stepwise(its, target, shortlist)
+            if self._improves(target, Form(tuple(selection[0]), warp=warp), Form(tuple(columns))):
+                extension, searched, (columns, first) = Extension(warp), its, selection
 
         def among(allowed: Causes) -> tuple[Form, dict[Cause, float]]:
             """Also the nats that least squares loses without each cause."""
-            chosen, losses = (columns, first) if allowed == shortlist else self._stepwise(screen, target, allowed)
+            chosen, losses = (columns, first) if allowed == shortlist else self._stepwise(searched, target, allowed)
             form = extension.form(self.score, chosen, allowed)
             return form, dict.fromkeys(sorted(form.causes(self.score.expansion)), 0.0) | losses
 
         # The allowance for what leaks through selective gaps holds for splines only.
-        if target in self.flexible and not gaps and not self.score.expansion.variables[target].discrete:
+        if self._may_extend(target) and not gaps:
             fitter = partial(self.fit, target, selective=gaps)
-            extension = extend(self.score, screen_rows, columns, shortlist, fitter, self.final)
+            extension = extend(
+                self.score, screen_rows, columns, extension.warp, shortlist, fitter, target in self.flexible, self.final
+            )
         form, causes = among(shortlist)
         effects = screen.design_effects(self._base_columns(target))[1]
         test_all = self.final or (self.score.table.block is not None and not self.normal)
@@ -178,6 +188,31 @@ class ParentSetSelector:
             if not leaking and leaks[weakest] and gains[weakest].exceeds(penalties[weakest] - leaks[weakest]):
                 leaking = form
             form, causes = without[weakest]
+
+    def _may_extend(self, target: int) -> bool:
+        """On a relation's rows, a scale is sought only where the base equation has one."""
+        if self.normal or self.score.expansion.variables[target].discrete:
+            return False
+        if self.rows.parent is None or target in self.flexible:
+            return True
+        return target in self.base and bool(Form.of(self.base[target]).scale)
+
+    def _without_causes(self, target: int) -> ParentSet:
+        form, gaps = Form(()), self._selective(target, ())
+        if (warp := self._warp(target, gaps, ())) and self._improves(target, Form((), warp=warp), form):
+            form = Form((), warp=warp)
+        return ParentSet(self.fit(target, form, gaps), frozenset(), {}, gaps)
+
+    def _warp(self, target: int, selective: frozenset[int], columns: Sequence[Column]) -> Warp | None:
+        """The one that is worth a try. On a relation's rows it is that of the base equation."""
+        if selective or self.score.expansion.variables[target].discrete:
+            return None
+        if self.rows.parent is not None:
+            return self.base[target].warp if target in self.base else None
+        return propose_warp(self.score, self.rows, target, columns)
+
+    def _improves(self, target: int, new: Form, old: Form) -> bool:
+        return self.gain(self.fit(target, new).log_prob - self.fit(target, old).log_prob).exceeds(self.penalty)
 
     def _rank_dependence(self, target: int, cause: Cause, selective: frozenset[int]) -> float:
         """Half the χ² of Spearman's correlation of two numbers, in nats. No misfit of an equation can hide it."""
@@ -218,7 +253,7 @@ class ParentSetSelector:
         return screen.select(outputs, floor, allowed, required, most, self._base_columns(target))
 
     def _base_columns(self, target: int) -> tuple[Column, ...]:
-        return Form.of(self.base[target].mechanism).columns if target in self.base else ()
+        return Form.of(self.base[target]).columns if target in self.base else ()
 
     def _columns(self, cause: Cause, smoothest: int | None = None) -> list[Column]:
         """All features of a categorical variable, and so many of a number."""

@@ -16,6 +16,7 @@ from lcm.scm.location_scale import LocationScaleMechanism
 from lcm.scm.network import NetworkMechanism
 from lcm.scm.spline import SplineMechanism
 from lcm.scm.table import Column
+from lcm.scm.warp import warped
 
 DEVIATION = math.sqrt(math.pi / 2)
 """A normal's standard deviation over its mean absolute deviation."""
@@ -25,25 +26,30 @@ class Regression(NamedTuple):
     mechanism: StoredMechanism
     value: Tensor  # [1 or 2, rows]: of the mechanism, held out
     spread: Tensor  # [3]: see `Equation`
-    completed: Tensor  # [rows]: the values, with those at a floor or ceiling drawn from beyond it
+    completed: Tensor  # [rows]: the warped values, with the censored ones drawn from their intervals
 
 
-def regress(score: CrossValidatedScore, rows: Rows, target: int, form: Form, weight: Tensor) -> Regression:
+def regress(
+    score: CrossValidatedScore, rows: Rows, target: int, form: Form, weight: Tensor, ends: Tensor | None
+) -> Regression:
     """Each fold's weights come from the other folds.
 
     Rows are reweighted while outliers hold much of the variance, and by the inverse of their own variance if the form
-    has a scale. Values at a floor or ceiling are completed by stochastic EM (Celeux and Diebolt, 1985).
+    has a scale. Values that are known only to lie between `ends` [2, rows] are completed by stochastic EM (Celeux and
+    Diebolt, 1985).
     """
     variable, design = score.expansion.variables[target], Design(rows, form.columns, form.units)
-    values, finest = rows.pick(score.table.targets[target]), variable.resolution * thresholds.FINEST_RESIDUAL
+    values = warped(form.warp, rows.pick(score.table.targets[target]))
+    finest = variable.resolution * thresholds.FINEST_RESIDUAL
     scale = _LogScale(score, rows, form.scale, weight) if form.scale else None
     trusted, relative = weight, torch.ones_like(weight)
     for round_ in range(1, thresholds.REWEIGHTINGS + 1):
         solver = _LeastSquares(score, design, trusted)
-        for _ in range(thresholds.COMPLETIONS if variable.limits and round_ < thresholds.REWEIGHTINGS else 0):
+        for _ in range(thresholds.COMPLETIONS if ends is not None and round_ < thresholds.REWEIGHTINGS else 0):
+            assert ends is not None
             location = design.times(solver(values))[0]
             deviation = (_mean(score, (values - location).abs() / relative, weight) * DEVIATION).clamp_min(finest)
-            values = _completed(score, rows, target, location, deviation * relative)
+            values = _completed(rows, target, warped(form.warp, ends), location, deviation * relative)
         location = design.times(weights := solver(values))[0]
         miss = (values - location).abs()
         if scale:
@@ -115,12 +121,10 @@ def _mean(score: CrossValidatedScore, values: Tensor, weight: Tensor) -> Tensor:
     return (total + 1e-12) / count.clamp_min(1e-6)
 
 
-def _completed(score: CrossValidatedScore, rows: Rows, target: int, location: Tensor, deviation: Tensor) -> Tensor:
-    """[rows]: the values, with those at a limit drawn from the normal's tail beyond it."""
-    table, (low, high) = score.table, score.expansion.variables[target].limits or (-math.inf, math.inf)
-    assert table.dither is not None
-    values = rows.pick(table.filled[target])
-    side = (values <= low + 1e-5).to(values) - (values >= high - 1e-5).to(values)
-    tail = torch.special.ndtr(side * (values - location) / deviation) * rows.pick(table.dither[target])
-    beyond = (location - values) * side + deviation * torch.special.ndtri(tail.clamp(1e-30, 1 - 1e-6))
-    return values + side * beyond.clamp_max(0)
+def _completed(rows: Rows, target: int, ends: Tensor, location: Tensor, deviation: Tensor) -> Tensor:
+    """[rows]: draws from the normal between the `ends` [2, rows], mirrored into its lower tail for precision."""
+    assert rows.table.dither is not None
+    signed = torch.where(ends.sum(0) > 2 * location, -deviation, deviation)
+    low, high = torch.special.ndtr((ends - location) / signed)
+    quantile = low.lerp(high, rows.pick(rows.table.dither[target]))
+    return (location + signed * torch.special.ndtri(quantile.clamp(1e-30, 1 - 1e-6))).clamp(*ends)

@@ -14,9 +14,11 @@ from torch import Tensor
 from lcm.discovery import thresholds
 from lcm.discovery.forms import columns_of
 from lcm.discovery.score import CrossValidatedScore, Rows
+from lcm.scm.basis import BasisExpansion
 from lcm.scm.mechanism import Cause
 from lcm.scm.network import Units, radial
 from lcm.scm.table import Column, arranged
+from lcm.scm.warp import Warp, warped
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,13 @@ class Kernel:
 
     @classmethod
     def fitted(
-        cls, score: CrossValidatedScore, rows: Rows, target: int, causes: Collection[Cause], final: bool
+        cls,
+        score: CrossValidatedScore,
+        rows: Rows,
+        target: int,
+        warp: Warp | None,
+        causes: Collection[Cause],
+        final: bool,
     ) -> Self | None:
         """By the marginal likelihood, on a few of the `rows`, of what additive terms in the causes leave.
 
@@ -41,7 +49,7 @@ class Kernel:
         """
         table, expansion = score.table, score.expansion
         assert table.dither is not None
-        inputs = columns_of([each for each in causes if not each.of_parent], expansion, 1, thresholds.PRODUCT_LEVELS)
+        inputs = columns_of(network_inputs(expansion, causes), expansion, 1, thresholds.PRODUCT_LEVELS)
         additive = columns_of(causes, expansion, thresholds.ADDITIVE_FEATURES, thresholds.PRODUCT_LEVELS)
         additive = list(arranged([Column(False, 0), *additive]))
         # The low digits of the dither pick the same rows however the scenes are spread over workers.
@@ -50,7 +58,7 @@ class Kernel:
         chosen = ((weight > 0.5) & (turn * score.total(weight > 0.5) < thresholds.KERNEL_ROWS)).nonzero()[:, 0]
         subject = chosen if rows.subject is None else rows.subject[chosen]
         own, inherited = (tuple(each for each in additive if each.of_parent == up) for up in (False, True))
-        parts = [table.dither[target, subject][None], table.targets[target, subject][None]]
+        parts = [table.dither[target, subject][None], warped(warp, table.targets[target, subject])[None]]
         parts += [table.design(tuple(inputs), subject), table.design(own, subject)]
         parts += [] if rows.parent is None else [table.design(inherited, rows.parent[chosen])]
         sample = score.comm.gather(torch.cat(parts).T).double().cpu()
@@ -82,6 +90,11 @@ class Kernel:
             mixing = (axes[:, resolved] * (thresholds.RIDGE / self.noise / variances[resolved]).sqrt()).T
             self._units[inputs] = Units(inputs, *(each.to(coded) for each in (self.relevance[kept], centres, mixing)))
         return self._units[inputs]
+
+
+def network_inputs(expansion: BasisExpansion, causes: Collection[Cause]) -> list[Cause]:
+    """The object's own variables, but for its hidden causes, whose posterior a network would make slow."""
+    return [each for each in causes if not each.of_parent and each.variable not in expansion.per_object]
 
 
 def _maximise(values: Tensor, points: Tensor, design: Tensor, centres: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The sample that the search reads, as scores on its first so many objects."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -11,6 +12,7 @@ from lcm.discovery import thresholds
 from lcm.discovery.constraints import Constraints
 from lcm.discovery.score import CrossValidatedScore
 from lcm.distributed import Communicator
+from lcm.graph import Level
 from lcm.scm.basis import BasisExpansion
 from lcm.scm.hidden import impute
 from lcm.scm.likelihood import Structure
@@ -29,7 +31,7 @@ class Sample:
     constraints: Constraints
     min_gain: float
     design_effects: Tensor | None
-    _scores: dict[int, CrossValidatedScore] = field(default_factory=dict, init=False)
+    _scores: dict[tuple[Level, ...], CrossValidatedScore] = field(default_factory=dict, init=False)
     _parts: dict[int, "Sample"] = field(default_factory=dict, init=False)
 
     def first(self, objects: int) -> "Sample":
@@ -42,18 +44,24 @@ class Sample:
             )
         return self._parts[objects]
 
-    def score(self, hidden: int = 0) -> CrossValidatedScore:
-        """With so many hidden causes, all 0."""
+    def score(self, hidden: tuple[Level, ...] = ()) -> CrossValidatedScore:
+        """With these hidden causes, all 0."""
         if hidden not in self._scores:
             expansion = self.expansion.with_hidden(hidden)
             table = Table.of(expansion, self.scenes, self.dtype, dither=True, folds=thresholds.FOLDS)
             self._scores[hidden] = self.scored(table)
         return self._scores[hidden]
 
-    def imputed(self, structure: Structure, hidden: int) -> tuple[CrossValidatedScore, Tensor]:
+    def imputed(self, structure: Structure, hidden: tuple[Level, ...]) -> tuple[CrossValidatedScore, Tensor]:
         """With the hidden causes drawn from their posterior under the structure; see `impute`."""
         table, surprise = impute(structure, self.score(hidden).table)
         return self.scored(table) if hidden else self.score(), surprise
+
+    def with_hidden(self, table: Table, level: Level, values: Sequence[Tensor]) -> CrossValidatedScore:
+        """The score of one of its tables with more hidden causes, which have the `values` [N]."""
+        expansion = table.expansion.with_hidden([level] * len(values))
+        coded = torch.cat([table.coded[:-1], torch.stack(list(values)).to(table.coded), table.coded[-1:]])
+        return self.scored(replace(table, expansion=expansion, coded=coded))
 
     def scored(self, table: Table) -> CrossValidatedScore:
         """Whatever may depend on the label may depend on the table's hidden causes, which take the label's place."""

@@ -15,16 +15,25 @@ from lcm.discovery.score import CrossValidatedScore, Rows
 from lcm.scm.mechanism import Cause
 from lcm.scm.spline import causes_of
 from lcm.scm.table import Column
+from lcm.scm.warp import Warp
 
 Selection = tuple[list[Column], dict[Cause, float]]
 """Columns, and their causes in order of entry, each with the nats that least squares loses without it."""
 
 
 class Screen:
-    """The covariance of some columns over some rows. With `target`, only rows where nothing is missing count."""
+    """The covariance of some columns over some rows. With `target`, only rows where nothing is missing count.
+
+    With a `warp`, the target's first column holds its warped value.
+    """
 
     def __init__(
-        self, score: CrossValidatedScore, rows: Rows, columns: tuple[Column, ...], target: int | None = None
+        self,
+        score: CrossValidatedScore,
+        rows: Rows,
+        columns: tuple[Column, ...],
+        target: int | None = None,
+        warp: Warp | None = None,
     ) -> None:
         self.score, self.columns = score, columns
         self.place = {column: index for index, column in enumerate(columns)}
@@ -40,6 +49,10 @@ class Screen:
         if target is not None and not score.table.complete:
             weight = weight * rows.seen(target, causes_of(columns, score.expansion))
         design = Design(rows, (Column(False, 0), *columns))
+        if warp and target is not None:
+            values, objects = warp(score.table.targets[target]), rows.subjects.objects
+            place = 1 + self.place[Column(False, score.expansion.span(target)[0])]
+            design.own[place] = values if objects is None else values[objects]
         self._rows = replace(rows, weight=weight) if target is None and not rows.intervened else None
         self._natural: dict[int, Screen] = {}
         self._centre(score.comm.sum(design.grams(weight).double().sum(0)).cpu())

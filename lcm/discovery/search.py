@@ -17,12 +17,12 @@ from lcm.discovery.ordering import best_order, directions
 from lcm.discovery.permutation import bar_proxies
 from lcm.discovery.sample import Sample
 from lcm.discovery.score import CrossValidatedScore
+from lcm.discovery.shared_noise import Candidate, confound_within_objects
 from lcm.scm.likelihood import Structure
-from lcm.scm.mechanism import Cause
 
 _FIRST = ("order", "inherit", "order", "tighten", "order", "confound", "confound")
 _ROUND = ("grow", "order", "deconfound", "revise", "order")
-_LAST = ("widen", "grow", "order", "extend", "deconfound", "test")
+_LAST = ("widen", "grow", "order", "extend", "deconfound", "test", "share", "test")
 PLAN = (*_FIRST, *_ROUND, "challenge", *_ROUND * (thresholds.SEARCH_ROUNDS - 1), *_LAST)
 """Tight relations come first, then hidden causes, loose relations and misfit, since each could pass for a later one."""
 _BETWEEN_OBJECTS = ("inherit", "tighten", "confound", "grow", "revise", "deconfound", "challenge")
@@ -47,6 +47,8 @@ class GreedySearch:
         part = self.whole.first(thresholds.EXPLORED_OBJECTS)
         while (start := self.estimate).phase < len(PLAN):
             phase, sample = PLAN[start.phase], part if start.phase < PLAN.index("widen") else self.whole
+            if phase == "share" and self.whole.expansion.regime is None:
+                sample = part
             if phase in start.settled or self._is_idle(phase, sample):
                 self.estimate = replace(start, phase=start.phase + 1)
                 continue
@@ -65,6 +67,11 @@ class GreedySearch:
                 )
             elif phase == "confound":
                 found, score, state = yield from self._confounded(sample, score, first)
+            elif phase == "share":
+                for best in confound_within_objects(Candidate.of(sample, start, first.structure)):
+                    found = best.estimate
+                    score, state = (score, first) if found.hidden == start.hidden else (best.score, best.state)
+                    yield self._step(score, state)
             elif phase == "deconfound":
                 score, state = self._deconfounded(sample)
             elif phase == "challenge":
@@ -87,7 +94,7 @@ class GreedySearch:
         if phase == "challenge":
             expansion = sample.score(estimate.hidden).expansion
             return not any(estimate.structure.effects_of(each, expansion) for each in expansion.hidden)
-        if phase in ("tighten", "confound") and _has_many_gaps(sample.score()):
+        if phase in ("tighten", "confound", "share") and _has_many_gaps(sample.score()):
             return True
         if phase in _BETWEEN_OBJECTS:
             related = sample.constraints.relations and sample.score().pairs and estimate.order
@@ -103,14 +110,9 @@ class GreedySearch:
         start = self.estimate
         if not (factor := SharedFactor(score, state)).promising:
             return start, score, state
-        rival, table = replace(start, hidden=start.hidden + 1), sample.score(start.hidden + 1).table
-        guesses = [*score.table.coded[list(score.expansion.hidden)], factor.draw()[table.scene].to(table.coded)]
-        for variable, values in zip(table.expansion.hidden, guesses, strict=True):
-            table = table.with_variable(variable, values)
-        its, found = (
-            sample.scored(table),
-            replace(state, structure=replace(state.structure, base=())),
-        )  # Features have moved.
+        rival = replace(start, hidden=(*start.hidden, "scene"))
+        its = sample.with_hidden(score.table, "scene", [factor.draw()[score.table.scene]])
+        found = replace(state, structure=state.structure.moved(score.expansion, its.expansion))
         before = state.log_likelihood - sample.imputed(start.structure, start.hidden)[1].sum(0)
         for _ in range(thresholds.HIDDEN_ROUNDS):
             rival, found = _reordered(its, found, rival)
@@ -128,10 +130,10 @@ class GreedySearch:
         score, surprises = sample.imputed(start.structure, start.hidden)
         state = EMState.of(score, start.structure)
         if start.flexible:
-            state = _adopt(score, state, _families(score, state, start).structure(start.order))
+            state = _adopt(score, state, FamilyScores.of(score, state, start).structure(start.order))
         for variable, surprise in zip(score.expansion.hidden, surprises, strict=True):
             its = sample.scored(score.table.with_variable(variable, torch.zeros_like(score.table.coded[0])))
-            without = _adopt(its, state, _families(its, state, start).structure(start.order))
+            without = _adopt(its, state, FamilyScores.of(its, state, start).structure(start.order))
             gain = score.gain(state.log_likelihood - surprise - without.log_likelihood)
             if not gain.exceeds(score.penalty(score.objects)):
                 score, state = its, without
@@ -154,10 +156,10 @@ class GreedySearch:
         found, few = self.estimate, self.whole.first(thresholds.FLEXIBLE_OBJECTS)
         explored = _resumed(few, found) if found.flexible and few is not self.whole else (score, state)
         for again in (False, True):  # Only now may a weak relation turn out to be backwards.
-            families = _families(*explored, found)
+            families = FamilyScores.of(*explored, found)
             found = replace(found, order=(order := best_order(families, found.order)))
             yield self._step(score, state)
-            final = (families if families.score is score else _families(score, state, found)).final()
+            final = (families if families.score is score else FamilyScores.of(score, state, found)).final()
             bar_proxies(final, order)
             state = _adopt(score, state, final.structure(order))
             yield self._step(score, state)
@@ -185,23 +187,14 @@ def _has_many_gaps(score: CrossValidatedScore) -> bool:
     return score.total(~score.table.usable[effects].all(0)) > thresholds.MOST_INCOMPLETE * score.objects
 
 
-def _families(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> FamilyScores:
-    """Where mechanisms may be extended, they are also offered their neighbours in the gradient learner's graph."""
-    joined = {*estimate.proposed, *(edge[::-1] for edge in estimate.proposed)}
-    neighbours = {
-        each: frozenset(Cause(False, one) for one, other in joined if other == each) for each in estimate.order
-    }
-    return FamilyScores(score, state, estimate.order, neighbours if estimate.flexible else None)
-
-
 def _reordered(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> tuple[Estimate, EMState]:
-    order = best_order(families := _families(score, state, estimate), estimate.order)
+    order = best_order(families := FamilyScores.of(score, state, estimate), estimate.order)
     return replace(estimate, order=order), _adopt(score, state, families.structure(order))
 
 
 def _misfits(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> bool:
     """Whether an extension clearly improves on the spline of some attribute."""
-    plain, extended = (_families(score, state, replace(estimate, flexible=each)) for each in (False, True))
+    plain, extended = (FamilyScores.of(score, state, replace(estimate, flexible=each)) for each in (False, True))
     for target in estimate.order:
         allowed = allowed_in(score, estimate.order, target)
         before, after = (each.base[target].select(target, allowed).fit.log_prob for each in (plain, extended))

@@ -56,6 +56,7 @@ KERNEL_STEPS, KERNEL_TOLERANCE = 12, 2e-3  # Of L-BFGS, and the gradient per row
 KERNEL_JITTER = 1e-5  # Smaller eigenvalues of a kernel are lost to float32.
 RELEVANCES, LEAST_RELEVANCE = (0.02, 4.0), 0.05  # A length scale of 20 standard deviations bends nothing.
 NOISE_SHARES = (1e-4, 0.2, 1e3)  # The least, the first and the greatest variance of the noise, over the kernel's.
+WARP_OFFSETS = (1 / 256, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2)  # Over the edge's distance from the mean.
 
 # Fitting.
 RIDGE, LOGIT_RIDGE = 0.05, 0.1  # On orthonormal features: a small fraction of one row.
@@ -67,7 +68,8 @@ COMPLETIONS = 6  # Of the values at a floor. With half of them there, each takes
 SCALE_SLOPE_CHI2 = 40  # The Wald statistic at which the noise's scale follows the location: over 6 errors.
 FLAT_MECHANISM = 1e-3  # The variance of the location below which it has no slope to estimate.
 FINEST_RESIDUAL = 1 / 8  # The least mean absolute residual, as a share of the resolution.
-BANDWIDTHS = (0.6, 1.2, 2.0, 3.5, 6.0, 10.0, 1e6)  # Of the noise's histogram, in bins. The widest gives a normal.
+BANDWIDTHS = (2.4, 5.0, 8.0, 14.0, 24.0, 40.0, 1e6)  # Of the noise's histogram, in bins. The widest gives a normal.
+STRAY = 1.0  # Values that may lie beyond each end of the noise, so that the end is not an outlier's.
 NEWTON_STEPS, WARM_NEWTON_STEPS = 7, 2  # Of a softmax regression, from 0 and from an earlier fit.
 BINARY_DAMPING, DAMPING = 0.5, 0.65  # Each level steps as if the others stood still, which overshoots by up to 2.
 LARGEST_STEP = 4.0  # In logits.
@@ -99,6 +101,10 @@ TIGHT = 4.0  # A relation that stands in for a hidden cause can gain 2 or 3 time
 MOST_INCOMPLETE = 1 / 3  # With a greater share of objects that have a gap, none is sought.
 FIRST_SHARED, MOST_SHARED = 0.2, 0.98  # EM leaves a lower intraclass correlation slowly, and a higher is exact.
 HIDDEN_ROUNDS, IMPUTATIONS = 2, 2  # Searches for a new cause's effects, and the draws and refits after each.
+NOISE_LOSS = 0.25  # An edge is suspect if its cause's noise alone loses less than this share of its gain.
+FACTOR_SHARE = 0.3  # Of the gain of a group's edges, which the correlations of its noise must have.
+SHARED_STEPS = 7  # Of EM for a cause within an object, after each selection of its effects' equations.
+FIRST_LOSS = 0.75  # It is given up if, without the group's edges, it loses this share of their gain.
 
 # Missing and rounded values.
 MOST_PREDICTORS = 12  # Features in the model of whether a variable is observed.

@@ -1,6 +1,7 @@
 """From values in the user's units to standardised values, and on to the features that mechanisms are made of."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
 from lcm.devices import constant
+from lcm.graph import Level
 from lcm.scm import constants
 from lcm.serialization import map_tensors
 
@@ -107,15 +109,21 @@ class BasisExpansion:
     variables: tuple[Variable, ...]
     regime: int | None = None  # its place among the variables, if the data has regimes
     hidden: tuple[int, ...] = ()  # the places of any hidden causes
+    per_object: tuple[int, ...] = ()  # those of them that each object has for itself; the others are its scene's
 
-    def with_hidden(self, count: int) -> "BasisExpansion":
-        """With so many hidden causes more."""
+    def with_hidden(self, levels: Sequence[Level]) -> "BasisExpansion":
+        """With one hidden cause more for each of the `levels`."""
         normal = torch.special.ndtri((torch.arange(1000).to(self.variables[0].knots.dtype) + 0.5) / 1000)
         variable = _continuous(normal, 0.0)
         variable = replace(variable, basis=variable.basis[:, : constants.HIDDEN_FEATURES].contiguous())
         variable = map_tensors(variable, lambda tensor: tensor.to(self.variables[0].knots.device))
-        variables = (*self.variables[:-1], *[variable] * count, self.variables[-1])
-        return replace(self, variables=variables, hidden=(*self.hidden, *range(self.label, self.label + count)))
+        places = range(self.label, self.label + len(levels))
+        return replace(
+            self,
+            variables=(*self.variables[:-1], *[variable] * len(levels), self.variables[-1]),
+            hidden=(*self.hidden, *places),
+            per_object=(*self.per_object, *(at for at, level in zip(places, levels, strict=True) if level == "object")),
+        )
 
     @property
     def named(self) -> int:

@@ -14,24 +14,25 @@ LEVELS_DIFFER = 3.0  # where their χ² is this many standard deviations above i
 KEPT_CONTRASTS = 8  # and contrasts for so many of the commonest levels.
 ABSENT_BY_CHANCE = 1e-4  # Below this chance of never being recorded on a label, an attribute is absent there.
 PILED_UP, FEWEST_PILED = 0.02, 10  # The share, and number, of values at an end that make it a floor or a ceiling.
+AT_LIMIT = 1e-5  # A value so near to one lies at it, but for the rounding of float32.
 MOST_REGIMES, FEWEST_IN_REGIME = 128, 10  # The commonest regimes have an indicator each, if each fold has 2 objects.
 NO_MASS = 1e-9  # A level with a smaller share was not in the sample.
 FARTHEST = 1e6  # Values are held within this, so that a product of two stays finite in float32.
 FINEST = 0.02  # The finest resolution. It keeps the likelihood of an exact function finite.
 
 # Noise.
-BINS = 64  # Of the histogram over the noise's quantiles.
+BINS = 256  # Of the histogram over the noise's quantiles. They place the edge of a uniform to 1% of its range.
 NARROWEST = 0.2  # A scale that follows the location stays above this share of its typical size, and so positive.
 LARGEST_LOG_SCALE = 7.0  # Either way, in standard deviations: a cause that is far out cannot make a scale overflow.
+LARGEST_LOG_RATIO = 20.0  # Of a warped value, whose inverse would overflow on the heavy tails of the noise.
 HEAVY_TAILS = 0.003  # The height added to a normal density, so that one outlier cannot decide a comparison.
 VALLEY_RANGE = (0.05, 0.95)  # Quantiles between which modes are sought. Beyond them a histogram is too thin.
 RECOMPOSED_TAIL = 0.01  # Noise that is carried into a new scene is kept this far from the ends of its distribution.
 
 # Hidden causes.
-HIDDEN_NODES, HIDDEN_RANGE = (
-    (49, 15),
-    3.0,
-)  # Of the two grids. Steps of 1/8 miss no mode, and those of 1/20 resolve one.
+HIDDEN_RANGE = 3.0  # Standard deviations that a grid reaches either way.
+WIDE_NODES = {"scene": 49, "object": 25}  # Steps of 1/8 miss no mode. One object's posterior is broader.
+NARROW_NODES = 15  # They resolve one mode.
 HIDDEN_FEATURES = 6  # Its values are estimates, which cannot show sharp bends.
 TILED_OBJECTS = 16_000  # That are scored at once, over all nodes.
 

@@ -11,12 +11,13 @@ from torch import Tensor
 from lcm.devices import constant
 from lcm.scm import noise
 from lcm.scm.basis import BasisExpansion
-from lcm.scm.constants import FARTHEST, NARROWEST
+from lcm.scm.constants import AT_LIMIT, FARTHEST, NARROWEST
 from lcm.scm.location_scale import LocationScaleMechanism
 from lcm.scm.mechanism import Cause
 from lcm.scm.network import NetworkMechanism
 from lcm.scm.spline import SplineMechanism
 from lcm.scm.table import Table
+from lcm.scm.warp import Warp, warped
 
 StoredMechanism = SplineMechanism | NetworkMechanism | LocationScaleMechanism
 """The forms of `Mechanism` that a model can hold and store."""
@@ -30,7 +31,8 @@ class Equation:
     mechanism's own scale if it has one. For a categorical attribute, m holds the logits of its levels. With a `step`,
     z is recorded only to the nearest multiple of it, and the likelihood is that of the interval (interval censoring),
     per unit of its width. With `limits`, z is held between them, and the likelihood at one is that of the whole tail
-    (Tobin, 1958).
+    (Tobin, 1958). With a `warp`, all of this holds for warp(z). Counts have all three, as in STAR (Kowal and Canale,
+    2020).
     """
 
     target: int
@@ -39,6 +41,7 @@ class Equation:
     log_heights: Tensor  # [folds, BINS + 1]: the shape of the noise
     step: float = 0.0
     limits: tuple[float, float] | None = None
+    warp: Warp | None = None
 
     @property
     def discrete(self) -> bool:
@@ -62,11 +65,23 @@ class Equation:
         log_scale = log_scale + mechanism[1] if len(mechanism) > 1 else log_scale
         return log_scale.exp() * (1 + scale_slope * (mechanism[0] - pivot)).clamp_min(NARROWEST)
 
+    def location(self, mechanism: Tensor) -> Tensor:
+        """[rows]: z where the noise is 0."""
+        return self.warp.inverse(mechanism[0]) if self.warp else mechanism[0]
+
+    def standardised(self, mechanism: Tensor, target: Tensor) -> Tensor:
+        """The noise that gives these values."""
+        return (warped(self.warp, target) - mechanism[0]) / self.scale(mechanism)
+
+    def targets(self, table: Table) -> Tensor:
+        """[N]: the values that it scores. Those that stand for an interval need no dither."""
+        return (table.filled if self.step or self.limits else table.targets)[self.target]
+
     def log_prob(
         self, table: Table, subject: Tensor | None = None, parent: Tensor | None = None, parents: Table | None = None
     ) -> Tensor:
         """[rows]; NaN where the attribute or one of its causes is missing."""
-        target = (table.filled if self.step or self.limits else table.targets)[self.target]
+        target = self.targets(table)
         fold = table.fold if table.folds > 1 else None
         if subject is not None:
             target, fold = target.index_select(0, subject), None if fold is None else fold.index_select(0, subject)
@@ -77,39 +92,53 @@ class Equation:
     def log_prob_given(self, mechanism: Tensor, target: Tensor, fold: Tensor | None) -> Tensor:
         if self.discrete:
             return mechanism.log_softmax(0).gather(0, target.long()[None])[0]
-        scale = self.scale(mechanism)
-        standard = (target - mechanism[0]) / scale
         if self.step:
-            return noise.log_interval(standard, self.step / scale, self.heights, fold) - scale.log()
-        log_density = noise.log_density(standard, self.heights, fold) - scale.log()
+            low, high = self._cumulative(mechanism, target, fold)
+            return ((high - low).clamp_min(0) / self.step + 1e-36).log().to(target.dtype)
+        scale = self.scale(mechanism)
+        log_density = noise.log_density((warped(self.warp, target) - mechanism[0]) / scale, self.heights, fold)
+        log_density = log_density - (scale / self.warp.slope(target) if self.warp else scale).log()
         if self.limits is None:
             return log_density
-        below, (floor, ceiling) = noise.quantile(standard.double(), self.heights.double(), fold), self.piled(target)
-        tail = (torch.where(floor, below, 1 - below).clamp_min(1e-12)).log().to(log_density)
-        return torch.where(floor | ceiling, tail, log_density)
+        low, high = self._cumulative(mechanism, target, fold)
+        piled = torch.ne(*interval(target, 0.0, self.limits))
+        return torch.where(piled, (high - low).clamp_min(1e-12).log().to(log_density), log_density)
 
-    def piled(self, target: Tensor) -> tuple[Tensor, Tensor]:
-        """[rows] bool each: the values at the floor, and those at the ceiling, to within rounding."""
-        low, high = self.limits or (-FARTHEST, FARTHEST)
-        return target <= low + 1e-5, target >= high - 1e-5
+    def quantile(self, mechanism: Tensor, target: Tensor, within: Tensor | None = None) -> Tensor:
+        """[rows]: where the noise lies in its distribution. For a level or a limit, in the middle of its share.
 
-    def quantile(self, mechanism: Tensor, target: Tensor, within: Tensor | float = 0.5) -> Tensor:
-        """[rows]: where the noise lies in its distribution; for a level or a limit, so far `within` its share."""
+        With `within`, it lies so far into that share, or into the share of a rounded value's interval.
+        """
         if self.discrete:
-            chance = mechanism.softmax(0)
-            return (chance.cumsum(0) - chance * (1 - within)).gather(0, target.long()[None])[0]
-        below = noise.quantile((target - mechanism[0]) / self.scale(mechanism), self.heights[0])
-        if self.limits is None:
-            return below
-        floor, ceiling = self.piled(target)
-        return torch.where(floor, below * within, below + ceiling * (1 - below) * within)
+            chance, rest = mechanism.softmax(0), 0.5 if within is None else 1 - within
+            return (chance.cumsum(0) - chance * rest).gather(0, target.long()[None])[0]
+        if self.limits is None and (within is None or not self.step):
+            return noise.quantile(self.standardised(mechanism, target), self.heights[0])
+        ends = self.standardised(mechanism, interval(target, 0.0 if within is None else self.step, self.limits))
+        low, high = noise.quantile(ends, self.heights[0])
+        return low + (high - low) * (0.5 if within is None else within)
 
     def value(self, mechanism: Tensor, quantile: Tensor) -> Tensor:
         """The inverse of `quantile`."""
         if self.discrete:
             return (mechanism.softmax(0).cumsum(0)[:-1] < quantile).sum(0).to(mechanism.dtype)
         value = mechanism[0] + self.scale(mechanism) * noise.inverse_quantile(quantile, self.heights[0])
+        value = self.warp.inverse(value) if self.warp else value
         return value.clamp(*self.limits) if self.limits else value
+
+    def _cumulative(self, mechanism: Tensor, target: Tensor, fold: Tensor | None) -> Tensor:
+        """[2, rows] float64: the noise's distribution function at the ends of each value's interval."""
+        ends = self.standardised(mechanism, interval(target, self.step, self.limits))
+        return noise.quantile(ends.double(), self.heights.double(), fold)
+
+
+def interval(values: Tensor, step: float, limits: tuple[float, float] | None) -> Tensor:
+    """[2, rows]: the least and the greatest value that each recorded one stands for."""
+    low, high = values - step / 2, values + step / 2
+    if limits:
+        low = low.masked_fill(low <= limits[0] + AT_LIMIT, -2 * FARTHEST)
+        high = high.masked_fill(high >= limits[1] - AT_LIMIT, 2 * FARTHEST)
+    return torch.stack([low, high])
 
 
 def observed(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import torch
@@ -59,6 +59,16 @@ class Structure:
         )
         return Structure(tuple(each.averaged(expansion, by_class) for each in self.base), tuple(relations))
 
+    def moved(self, old: BasisExpansion, new: BasisExpansion) -> "Structure":
+        """The same in an expansion with more hidden causes, behind which the label's features have moved."""
+        first, shift = old.span(old.label).start, len(new.owners) - len(old.owners)
+
+        def of(equations: tuple[Equation, ...]) -> tuple[Equation, ...]:
+            mechanisms = (each.mechanism.renumbered(lambda at: at + shift * (at >= first)) for each in equations)
+            return tuple(replace(each, mechanism=its) for each, its in zip(equations, mechanisms, strict=True))
+
+        return Structure(of(self.base), tuple(replace(each, equations=of(each.equations)) for each in self.relations))
+
     def forests(self) -> list[list[int]]:
         """The relations of each forest."""
         names = sorted({relation.forest for relation in self.relations})
@@ -106,29 +116,35 @@ def posterior(structure: Structure, table: Table, terms: Terms | None = None) ->
     return total, probability
 
 
-def _factors(structure: Structure, table: Table, terms: Terms) -> tuple[Tensor, Tensor]:
-    """The part of the log-likelihood that needs no sum over forests [S], and log W for each relation [R, P]."""
-    base = {equation.target: terms(equation, False) for equation in structure.base}
-    alone = sum(
-        (_without_gaps(term, table, target) for target, term in base.items()), table.coded.new_zeros(len(table))
-    )
-    total = table.per_scene(alone)
+def log_weights(structure: Structure, table: Table, terms: Terms) -> Tensor:
+    """[R, P]: log W of each relation."""
     if not structure.relations:
-        return total, table.coded.new_zeros(0, len(table.pairs))
-    pairs, weights = table.pairs, []
-    sizes = torch.arange(table.largest + 1, device=total.device)
-    log_odds = torch.stack([relation.log_odds for relation in structure.relations])[:, sizes.clamp_max(SIZES - 1)]
-    for relation, log_rate in zip(structure.relations, log_odds - sizes.clamp_min(1).to(log_odds).log(), strict=True):
+        return table.coded.new_zeros(0, len(table.pairs))
+    pairs, weights, log_odds = table.pairs, [], _log_odds(structure, table)
+    sizes = torch.arange(table.largest + 1, device=log_odds.device).clamp_min(1).to(log_odds)
+    for relation, log_rate in zip(structure.relations, log_odds - sizes.log(), strict=True):
         weight = torch.where(pairs.distinct, log_rate.index_select(0, pairs.size), -torch.inf)
         for equation in relation.equations:  # a missing value says nothing either way
-            weight = (
-                weight + (terms(equation, True) - base[equation.target].index_select(0, pairs.subject)).nan_to_num()
-            )
+            base = terms(structure.base_of(equation.target), False).index_select(0, pairs.subject)
+            weight = weight + (terms(equation, True) - base).nan_to_num()
         weights.append(weight)
+    return torch.stack(weights)
+
+
+def _log_odds(structure: Structure, table: Table) -> Tensor:
+    """[R, largest + 1]: by the number of objects."""
+    sizes = torch.arange(table.largest + 1, device=table.count.device).clamp_max(SIZES - 1)
+    return torch.stack([relation.log_odds for relation in structure.relations])[:, sizes]
+
+
+def _factors(structure: Structure, table: Table, terms: Terms) -> tuple[Tensor, Tensor]:
+    """The part of the log-likelihood that needs no sum over forests [S], and `log_weights`."""
+    alone = (_without_gaps(terms(each, False), table, each.target) for each in structure.base)
+    total = table.per_scene(sum(alone, table.coded.new_zeros(len(table))))
     for members in structure.forests():
-        odds = log_odds[constant(members, table.count)].exp().sum(0)
+        odds = _log_odds(structure, table)[constant(members, table.count)].exp().sum(0)
         total = total - (table.count - 1).clamp_min(0) * odds.log1p()[table.count]
-    return total, torch.stack(weights)
+    return total, log_weights(structure, table, terms)
 
 
 def _without_gaps(log_prob: Tensor, table: Table, target: int) -> Tensor:

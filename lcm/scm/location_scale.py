@@ -1,6 +1,6 @@
 """Mechanisms with causes of spread: the location-scale noise model (Immer et al., 2023)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -40,6 +40,9 @@ class LocationScaleMechanism(Mechanism):
 
     def averaged(self, expansion: BasisExpansion, by_class: bool) -> Self:
         return type(self)(self.location.averaged(expansion, by_class), self.log_scale.averaged(expansion, False))
+
+    def renumbered(self, number: Callable[[int], int]) -> Self:
+        return type(self)(self.location.renumbered(number), self.log_scale.renumbered(number))
 
     @classmethod
     def slopes(cls, mechanisms: Mapping[int, Self], table: Table, of_parent: bool) -> Tensor:

@@ -1,7 +1,7 @@
 """What the structural model asks of a mechanism, whatever its form."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self
 
 from torch import Tensor
@@ -48,6 +48,10 @@ class Mechanism(ABC):
     @abstractmethod
     def averaged(self, expansion: BasisExpansion, by_class: bool) -> Self:
         """One mechanism for all folds. With `by_class`, training may then give each label slopes of its own."""
+
+    @abstractmethod
+    def renumbered(self, number: Callable[[int], int]) -> Self:
+        """The same in an expansion where each feature has another `number`, in the same order."""
 
     @classmethod
     @abstractmethod

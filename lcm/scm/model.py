@@ -45,13 +45,13 @@ class StructuralModel:
         return any(self.structure.effects_of(each, self.expansion) for each in self.expansion.hidden)
 
     def table(self, scenes: Scenes, dither: bool = False, hidden: Tensor | None = None) -> Table:
-        """Hidden causes take the given values [H, S], or else are imputed."""
+        """Hidden causes take the given values [H, N], or else are imputed."""
         layout = PaddedTable if isinstance(scenes, PaddedScenes) else Table
         table = layout.of(self.expansion, scenes, self.sizes.dtype, dither=dither)
         if hidden is None:
             return impute(self.structure, table)[0]
         for variable, values in zip(self.expansion.hidden, hidden, strict=True):
-            table = table.with_variable(variable, values[table.scene].to(table.coded))
+            table = table.with_variable(variable, values.to(table.coded))
         return table
 
     @torch.no_grad()
@@ -93,6 +93,10 @@ class StructuralModel:
                 own[target, :, its.subject] = replaced[target, :, its.subject]
                 place = (table.scene[its.subject], table.slot[its.subject], table.slot[its.parent], target)
                 blocks[place] = inherited[target, :size, its.parent].T
+        stretch = sampling.stretches(self.structure, table, links)
+        own, by_slot = own * stretch[:, None], own.new_ones(count, slots, size)
+        by_slot[table.scene, table.slot] = stretch.T
+        blocks *= by_slot[:, :, None, :, None]
         blocks[table.scene, table.slot, table.slot] = own[:, :size].permute(2, 0, 1)
         shared = own.new_zeros(count, slots, size, scenes.scene_values.shape[1])
         shared[table.scene, table.slot] = own[:, size : self.expansion.named].permute(2, 0, 1)
@@ -116,10 +120,12 @@ class StructuralModel:
         links = sampling.draw_links(self.structure, table, chance)
         return self.with_values(scenes, sampling.realise(self.structure, table, links, quantiles))
 
-    def with_scene_values(self, scenes: Scenes, quantiles: Tensor, held: Tensor | None = None) -> Scenes:
+    def with_scene_values(
+        self, scenes: Scenes, quantiles: Tensor, held: Tensor | None = None, hidden: Tensor | None = None
+    ) -> Scenes:
         """The scenes with the scene attributes that follow from noise `quantiles` [G, S]; see `sampling.realise`."""
         assert self.scene is not None
-        table = self.scene.table(rows := scenes.as_objects)
+        table = self.scene.table(rows := scenes.as_objects, hidden=hidden)
         coded = sampling.realise(self.scene.structure, table, Links.none(table), quantiles, held)
         return replace(scenes, scene_values=self.scene.with_values(rows, coded).values[:, 0])
 

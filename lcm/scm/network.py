@@ -1,7 +1,7 @@
 """Mechanisms in which any number of causes interact: a spline plus a radial basis function network."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -72,6 +72,10 @@ class NetworkMechanism(Mechanism):
 
     def averaged(self, expansion: BasisExpansion, by_class: bool) -> Self:
         return type(self)(self.spline.averaged(expansion, by_class), self.units, self.weights.mean(0, True))
+
+    def renumbered(self, number: Callable[[int], int]) -> Self:
+        units = replace(self.units, inputs=tuple(map(number, self.units.inputs)))
+        return type(self)(self.spline.renumbered(number), units, self.weights)
 
     @classmethod
     def slopes(cls, mechanisms: Mapping[int, Self], table: Table, of_parent: bool) -> Tensor:

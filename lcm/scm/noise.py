@@ -43,12 +43,6 @@ def quantile(x: Tensor, heights: Tensor, row: Tensor | None = None) -> Tensor:
     return below + within * (low + rise * within / 2) / BINS
 
 
-def log_interval(x: Tensor, width: Tensor, heights: Tensor, row: Tensor | None = None) -> Tensor:
-    """The log of the mean of p over x ± width / 2."""
-    low, high = quantile(torch.stack([x - width / 2, x + width / 2]).double(), heights.double(), row)
-    return ((high - low).clamp_min(0) / width + 1e-36).log().to(x.dtype)
-
-
 def inverse_quantile(u: Tensor, heights: Tensor) -> Tensor:
     below = _below(heights)
     index = (torch.searchsorted(below, u.contiguous()) - 1).clamp(0, BINS - 1)

@@ -37,12 +37,20 @@ class Links:
 
 def exogenous(structure: Structure, table: Table, links: Links) -> Tensor:
     """[D, N]: s = z − f − h, which is g_z⁻¹. A shift, so it keeps volume. Of a level, s is the noise's quantile."""
-    return _apply(structure, table, links, table.filled, lambda e, m, z: e.quantile(m, z) if e.discrete else z - m[0])
+    return _apply(
+        structure, table, links, table.filled, lambda e, m, z: e.quantile(m, z) if e.discrete else z - e.location(m)
+    )
 
 
 def compose(structure: Structure, table: Table, links: Links, shift: Tensor) -> Tensor:
     """[D, N]: z = g_z(s). `table` gives the labels and scene attributes."""
-    return _solve(structure, table, links, shift, lambda e, m, s: e.value(m, s) if e.discrete else s + m[0])
+    return _solve(structure, table, links, shift, lambda e, m, s: e.value(m, s) if e.discrete else s + e.location(m))
+
+
+def stretches(structure: Structure, table: Table, links: Links) -> Tensor:
+    """[D, N]: the slope of each location in its mechanism's value, which is 1 without a warp."""
+    ones = torch.ones_like(table.filled)
+    return _apply(structure, table, links, ones, lambda e, m, one: one / e.warp.slope(e.location(m)) if e.warp else one)
 
 
 def abduct(structure: Structure, table: Table, links: Links) -> Tensor:

@@ -1,6 +1,6 @@
 """Mechanisms that are linear in their weights: an additive spline model with pairwise interactions (GA²M)."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
@@ -59,6 +59,11 @@ class SplineMechanism(Mechanism):
         weights = self.weights.new_zeros(1, len(columns), self.outputs)
         weights[0, [columns.index(column) for column in self.columns]] = self.weights.mean(0)
         return type(self)(columns, weights)
+
+    def renumbered(self, number: Callable[[int], int]) -> Self:
+        return type(self)(
+            tuple(Column(up, number(one), number(other)) for up, one, other in self.columns), self.weights
+        )
 
     @classmethod
     def slopes(cls, mechanisms: Mapping[int, Self], table: Table, of_parent: bool) -> Tensor:

@@ -156,9 +156,14 @@ class Table:
     def with_variable(self, index: int, values: Tensor) -> Self:
         """The same objects with other coded `values` [N] of one variable, without expanding the rest again."""
         table = replace(self, coded=torch.cat([self.coded[:index], values[None], self.coded[index + 1 :]]))
-        span, fresh = self.expansion.span(index), self.expansion.variables[index].features(values.nan_to_num())
-        fresh = fresh * ~self.absent[index]
-        vars(table).update(features=torch.cat([self.features[: span.start], fresh, self.features[span.stop :]]))
+        fresh = self.expansion.variables[index].features(values.nan_to_num()) * ~self.absent[index]
+        vars(table).update(features=self.with_features(index, fresh).features)
+        return table
+
+    def with_features(self, index: int, features: Tensor) -> Self:
+        """The same, but that mechanisms read these `features` [its features, N] of one variable."""
+        table, span = replace(self), self.expansion.span(index)
+        vars(table).update(features=torch.cat([self.features[: span.start], features, self.features[span.stop :]]))
         return table
 
     def tiled(self, copies: int) -> Self:

@@ -59,7 +59,7 @@ class Stage(ABC):
         context, model, estimate = self.context, self.context.model, self.context.state.estimate
         assert estimate is not None
         table = context.strength_table()
-        model.graph = read_graph(model.graph, model.g_z.structure, estimate.tests, table, context.comm)
+        model.graph = read_graph(model.graph, model.g_z.structure, estimate.edges, table, context.comm)
 
     def _batches(self, size: int) -> Prefetcher:
         context, state = self.context, self.context.state
@@ -188,13 +188,15 @@ class Search(Stage):
         )
         search = GreedySearch(Estimate(sample.constraints.order(expansion.effects)), sample, None)
         deque(search.steps(), maxlen=0)
-        scene = replace(blank, structure=search.estimate.structure.averaged(blank.expansion))
+        expansion = blank.expansion.with_hidden(search.estimate.hidden)
+        scene = replace(blank, expansion=expansion, structure=search.estimate.structure.averaged(expansion))
         empty = Graph(attributes=[each.name for each in schema.attributes])
-        found = read_graph(empty, scene.structure, search.estimate.tests, scene.table(sample.scenes), context.comm)
-        if found.edges:
+        found = read_graph(empty, scene.structure, search.estimate.edges, scene.table(sample.scenes), context.comm)
+        if found.edges or found.confounded:
             model.structural = replace(model.g_z, scene=scene)
             edges = [each.model_copy(update={"scope": "scene"}) for each in found.edges]
-            model.graph = model.graph.model_copy(update={"edges": edges})
+            confounded = [each.model_copy(update={"level": "scene"}) for each in found.confounded]
+            model.graph = model.graph.model_copy(update={"edges": edges, "confounded": confounded})
 
     def _summary(self, score: CrossValidatedScore, structure: Structure) -> SampleSummary:
         """With the gaps that were found, and the optimism (Efron, 1986) of scenes that depend on those trained on."""

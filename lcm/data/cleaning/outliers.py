@@ -1,7 +1,8 @@
 """Cells that are no readings of their attribute: sentinels, slipped units and gross errors.
 
 The fences are those of a skew-adjusted boxplot, on the deciles. As in DetectDeviatingCells (Rousseeuw and Van den
-Bossche, 2018) single cells are set aside, not rows, and a cell that another variable predicts is kept.
+Bossche, 2018) single cells are set aside, not rows, and a cell that another variable predicts is kept. So is a long
+tail that is likelier under some values of another variable, as that of a product or of a cause of spread is.
 """
 
 import math
@@ -11,6 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.stats import chi2, rankdata
 from torch import Tensor
 
 from lcm.data.cleaning import thresholds
@@ -85,6 +87,8 @@ class _Cells:
         """
         column, marginal = self.columns[index], self.marginals[index]
         low, high = marginal.fences
+        if self._depends_on_another(index, (column < low) | (column > high)):
+            low, high = _ends_of_tails(column, marginal)
         for outlying in (column < low, column > high):
             if outlying.any():
                 explained = column[outlying][self._neighbours(index, outlying).max(0) > 0.5]
@@ -109,6 +113,26 @@ class _Cells:
             if rate <= thresholds.DECILE and found < max(thresholds.ENRICHED * rate, chance):
                 sentinels.append(spike)
         return float(low), float(high), sentinels
+
+    def _depends_on_another(self, index: int, flagged: NDArray[np.bool_]) -> bool:
+        """By a smooth test (Neyman, 1937) of each other variable's ranks, at one flagged cell per scene."""
+        rows = np.flatnonzero(flagged)
+        rows = rows[np.unique(self.scene[rows], return_index=True)[1]]
+        if len(rows) < thresholds.FEWEST_IN_TAIL:
+            return False
+        scores = np.delete(self._rank_scores[:, rows], index, 0)
+        statistics = np.square(scores.sum(1)).sum(1) / len(rows)
+        return bool((chi2.sf(statistics, scores.shape[2]) * len(scores) < thresholds.FALSE_ALARM).any())
+
+    @cached_property
+    def _rank_scores(self) -> NDArray[np.float32]:
+        """[V, rows, degree]: orthonormal polynomials of each variable's rank; 0 where it is not ordinary."""
+        scores = np.zeros((*self.columns.shape, thresholds.TAIL_DEGREE), np.float32)
+        for its, column, (rows, _) in zip(scores, self.columns, self._orders, strict=True):
+            if degree := min(thresholds.TAIL_DEGREE, max(len(np.unique(column[rows])) - 1, 0)):
+                powers = np.vander(rankdata(column[rows]) / len(rows), degree + 1, increasing=True)
+                its[rows, :degree] = np.linalg.qr(powers)[0][:, 1:] * math.sqrt(len(rows))
+        return scores
 
     def _neighbours(self, index: int, flagged: NDArray[np.bool_]) -> Numbers:
         """[V, flagged cells]: the share of flagged cells among each one's neighbours, in other scenes."""
@@ -151,6 +175,17 @@ def _marginal(seen: Numbers) -> _Marginal:
     fences = np.where(crowded, fence(thresholds.CROWDED_FENCE), outer)
     spikes = [*([value, value] for value in values[spiked]), *_spike_at_zero(core, deciles)]
     return _Marginal(fences, fence(thresholds.OUTERMOST_FENCE), np.reshape(spikes, (-1, 2)))
+
+
+def _ends_of_tails(column: Numbers, marginal: _Marginal) -> Numbers:
+    """[low, high]: how far the values go on beyond each fence without a break."""
+    median, ends = np.nanmedian(column), marginal.fences.copy()
+    for side, fence in enumerate(marginal.fences):
+        with np.errstate(invalid="ignore"):
+            ratios = (column - median) / (fence - median)
+        reach = np.sort(np.r_[1, ratios[ratios > 1]])
+        ends[side] = median + (fence - median) * reach[np.argmax(np.r_[reach[1:], np.inf] > thresholds.BREAK * reach)]
+    return np.asarray((ends + (ends - median) * 1e-9).clip(*marginal.outermost))
 
 
 def _spike_at_zero(core: Numbers, deciles: Numbers) -> list[list[float]]:

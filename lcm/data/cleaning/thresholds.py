@@ -14,6 +14,8 @@ SPIKED_VALUES = 7  # in a column with at least so many values. With fewer, any f
 ZERO_REACHES = (1e-5, 0.05)  # Of the values' usual size: where those lie that a unit made 30 or more times too small,
 SPIKE_SCORE = 3.0  # if they exceed `EXCESS` times the density beside them by so many standard errors.
 NEIGHBOURS = 10  # In another variable's order. A cell is explained if most of them are outlying too.
+FEWEST_IN_TAIL, TAIL_DEGREE = 10, 4  # Scenes with an outlying cell that a χ² needs, and its polynomials of a rank.
+BREAK = 3.0  # A tail has ended where the next value is this many times as far from the median.
 ENRICHED = 2.0  # A point mass is a real value if its cells' neighbours hold it this many times as often as all do.
 
 # Repeats.

@@ -148,7 +148,9 @@ def mixed_precision(like: Tensor) -> Iterator[None]:
     convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
-        with torch.autocast("cuda" if like.is_cuda else "cpu", torch.bfloat16, enabled=native and torch.is_grad_enabled()):
+        with torch.autocast(
+            "cuda" if like.is_cuda else "cpu", torch.bfloat16, enabled=native and torch.is_grad_enabled()
+        ):
             yield
     finally:
         convolutions.fp32_precision = before

@@ -54,8 +54,10 @@ def test_a_real_relation_beside_it_is_still_found(train):
 
 def test_the_likelihood_is_the_integral_over_the_hidden_cause(model, orchard):
     g_z, scenes = model.g_z.to("cpu", torch.float64), orchard.scenes[:40]
-    grid = torch.linspace(-5, 5, 201, dtype=torch.float64)
-    given = torch.stack([log_likelihood(g_z.structure, g_z.table(scenes, hidden=each.expand(1, 40))) for each in grid])
+    grid, objects = torch.linspace(-5, 5, 201, dtype=torch.float64), int(scenes.count.sum())
+    given = torch.stack(
+        [log_likelihood(g_z.structure, g_z.table(scenes, hidden=each.expand(1, objects))) for each in grid]
+    )
     expected = torch.tensor(integrate.simpson(given.T.exp().numpy() * stats.norm.pdf(grid), x=grid)).log()
     units = scenes.count * torch.tensor([each.scale for each in g_z.expansion.variables[:4]]).log().sum()
     assert (units - g_z.explain(scenes).nll - expected).abs().mean() < 0.05

@@ -52,6 +52,7 @@ def test_every_kind_of_cause_is_found_and_each_mechanism_has_the_form_that_it_ne
     assert isinstance(getattr(product, "location", product), NetworkMechanism)
     assert isinstance(equation_of(model, "spread").mechanism, LocationScaleMechanism)
     assert isinstance(equation_of(model, "x").mechanism, SplineMechanism)
+    assert [name for name in NODES if equation_of(model, name).warp] == ["count"]
 
 
 def test_the_jacobian_is_autograds(model, drawn):
@@ -84,6 +85,12 @@ def test_abduction_is_undone_and_samples_are_like_the_data(model, drawn):
     for name in ("product", "spread", "floor"):
         place = model.graph.attributes.index(name)
         assert stats.ks_2samp(sampled[:, place].round(decimals=4), drawn.scenes.values[:, 0, place]).statistic < 0.06
+
+
+def test_growth_is_additive_under_a_warp_and_its_direction_is_decided():
+    dose, noise = np.random.default_rng(2).uniform(-1, 1, (2, 1500))
+    (edge,) = fit(cells=np.exp(1.5 * dose + noise), dose=dose).edges
+    assert (edge.cause, edge.oriented) == ("dose", True)
 
 
 def test_a_direction_is_undecided_where_the_form_fits_neither_way():

@@ -18,14 +18,6 @@ def test_flat_heights_give_students_t():
     torch.testing.assert_close(found, torch.from_numpy(stats.t(2).logpdf(x)))
 
 
-def test_an_interval_has_the_mean_density_of_its_own_row(heights):
-    rows, x = torch.stack([heights, heights.flip(0)]), torch.tensor([-3.0, 0.2, 40.0], dtype=torch.float64)
-    grid = x[:, None] + torch.linspace(-0.35, 0.35, 20_001, dtype=torch.float64)
-    density = noise.log_density(grid.flatten(), rows[1:]).exp().view(3, -1)
-    found = noise.log_interval(x, torch.tensor(0.7), rows, torch.ones(3, dtype=torch.int64)).exp()
-    torch.testing.assert_close(found, torch.from_numpy(integrate.trapezoid(density, grid)) / 0.7, atol=0, rtol=1e-5)
-
-
 def test_the_distribution_function_is_the_integral_of_the_density(heights):
     x = torch.linspace(-9, 9, 200_001, dtype=torch.float64).sinh()
     integral = integrate.cumulative_trapezoid(noise.log_density(x, heights[None]).exp(), x, initial=0)
