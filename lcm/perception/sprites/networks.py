@@ -145,10 +145,11 @@ def mixed_precision(like: Tensor) -> Iterator[None]:
     By default cuDNN would round the inputs of its float32 convolutions to TF32, which has 10 bits of mantissa.
     """
     native = torch.cuda.is_bf16_supported(False) if like.is_cuda else torch.cpu._is_avx512_bf16_supported()
+    halved = native and torch.is_grad_enabled()
     convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
-        with torch.autocast("cuda" if like.is_cuda else "cpu", torch.bfloat16, enabled=native and torch.is_grad_enabled()):
+        with torch.autocast("cuda" if like.is_cuda else "cpu", torch.bfloat16, enabled=halved):
             yield
     finally:
         convolutions.fp32_precision = before
