@@ -45,4 +45,4 @@ def hardware() -> dict[str, Any]:
         "instructions": torch.backends.cpu.get_cpu_capability(),
         "cores": machine_cores(),
         "memory_gb": round(psutil.virtual_memory().total / 2**30),
-    }
+    } | ({"gpu": torch.cuda.get_device_name(), "torch": torch.__version__} if torch.cuda.is_available() else {})
