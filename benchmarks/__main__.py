@@ -12,9 +12,9 @@ QUICK = (
     "ingest.run --only png/local",
 )
 FULL = (
-    *("commands.run", "step.run", "ingest.run", "graphs.run", "graphs.peers", "graphs.peers --mlp"),
+    *("commands.run", "step.run", "ingest.run", "graphs.run", "graphs.peers"),
     *("dirty.run", "graphs.growth", "graphs.ablation", "perception.run", "regions.run", "sweeps.run", "install.run"),
-    *("wild.run", "retraining.run", "regimes.run"),
+    *("wild.run", "wild.peers", "retraining.run", "regimes.run"),
 )
 AS_ROOT = ("hosts.run", "failures.run")
 

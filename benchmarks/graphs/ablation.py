@@ -10,7 +10,7 @@ from benchmarks.drawing import Truth, draw, scenes_of
 from benchmarks.graphs.oracle import true_slopes
 from benchmarks.record import Record
 from lcm.data.sources import MemorySource
-from lcm.graph import Edge
+from lcm.graph import Edge, Graph
 from lcm.metrics import measure, score
 from lcm.metrics.graphs import compare_graphs
 from lcm.model import Model
@@ -41,15 +41,21 @@ def train(world: MechanicalWorld, variant: str) -> Model:
     scenes, schema, _ = draw(world, SCENES, 0)
     trainer = Trainer(Recipe(**VARIANTS[variant]), schema, MemorySource(scenes))
     deque(trainer.run("relax" if (alone := "no search" in variant) else None), maxlen=0)
-    model, estimate = trainer.model, trainer.context.state.estimate
-    if alone and estimate:
-        names, size = model.graph.attributes + model.graph.scene_attributes, len(model.graph.attributes)
-        edges = [
-            Edge(cause=names[cause], effect=names[effect], scope="object" if cause < size else "scene")
-            for cause, effect in estimate.proposed
-        ]
-        model.graph = model.graph.model_copy(update={"edges": edges})
-    return model
+    if alone:
+        trainer.model.graph = gradient_graph(trainer)
+    return trainer.model
+
+
+def gradient_graph(trainer: Trainer) -> Graph:
+    """The graph that the stage `relax` has proposed."""
+    graph, estimate = trainer.model.graph, trainer.context.state.estimate
+    assert estimate is not None
+    names = graph.attributes + graph.scene_attributes
+    edges = [
+        Edge(cause=names[cause], effect=names[effect], scope="object" if cause < len(graph.attributes) else "scene")
+        for cause, effect in estimate.proposed
+    ]
+    return graph.model_copy(update={"edges": edges})
 
 
 def compare_jacobians(model: Model, world: MechanicalWorld, truths: list[Truth]) -> dict[str, float]:

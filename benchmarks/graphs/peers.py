@@ -1,4 +1,4 @@
-"""DAGMA and DirectLiNGAM on the scored worlds. They come with the `benchmarks` extra.
+"""The linear methods DAGMA and DirectLiNGAM on the scored worlds. They come with the `benchmarks` extra.
 
 Each gets all objects pooled, with the labels' means taken out, standardised. Edges into scene attributes are
 turned round, and the threshold on weights is the one that gives the lowest SHD against the truth.
@@ -13,11 +13,10 @@ import numpy as np
 import torch
 from causallearn.search.FCMBased.lingam import DirectLiNGAM
 from dagma.linear import DagmaLinear
-from dagma.nonlinear import DagmaMLP, DagmaNonlinear
 from numpy.typing import NDArray
 
 from benchmarks.drawing import draw
-from benchmarks.graphs.sets import MLP_SEEDS, SCENES, SEEDS
+from benchmarks.graphs.sets import SCENES, SEEDS
 from benchmarks.record import Record
 from benchmarks.work import data_set
 from lcm.data.scenes import Scenes
@@ -29,17 +28,10 @@ from pipelines.data.settings import DataSettings
 from pipelines.shards.listing import list_shards
 
 Matrix = NDArray[np.float64]
-MLP_ROWS = 5000
 
 
 def dagma_linear(rows: Matrix) -> Matrix:
     return DagmaLinear(loss_type="l2").fit(rows, lambda1=0.02, w_threshold=0.0)
-
-
-def dagma_mlp(rows: Matrix) -> Matrix:
-    torch.manual_seed(0)
-    model = DagmaNonlinear(DagmaMLP(dims=[rows.shape[1], 10, 1], bias=True))
-    return model.fit(rows[:MLP_ROWS], lambda1=0.02, lambda2=0.005, w_threshold=0.0)
 
 
 def direct_lingam(rows: Matrix) -> Matrix:
@@ -76,10 +68,7 @@ def run(method: Callable[[Matrix], Matrix], seed: int) -> dict[str, float]:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mlp", action="store_true", help="run DAGMA-MLP, in place of the linear methods")
     parser.add_argument("--worlds", type=int, help="only the first so many")
-    slow, worlds = vars(parser.parse_args()).values()
-    record = Record("graph-peers-mlp" if slow else "graph-peers")
-    for seed in (MLP_SEEDS if slow else SEEDS)[:worlds]:
-        for method in (dagma_mlp,) if slow else (dagma_linear, direct_lingam):
-            record.measure(f"{method.__name__}/{seed}", partial(run, method, seed))
+    for seed in SEEDS[: parser.parse_args().worlds]:
+        for method in (dagma_linear, direct_lingam):
+            Record("graph-peers").measure(f"{method.__name__}/{seed}", partial(run, method, seed))

@@ -12,7 +12,7 @@ from typing import Any
 import lcm as library
 from benchmarks.drawing import draw
 from benchmarks.graphs.oracle import true_posterior
-from benchmarks.graphs.sets import MLP_SEEDS, SCENES, SEEDS, WIDE
+from benchmarks.graphs.sets import SCENES, SEEDS, WIDE
 from benchmarks.record import Record
 from benchmarks.work import WORK, data_set, lcm, seconds
 from cluster.session import confine, connect
@@ -23,7 +23,6 @@ from lcm.worlds.mechanical import MechanicalWorld
 
 SUITES: dict[str, list[tuple[str, int, int, int]]] = {  # world, its seed, scenes, workers
     "random": [("random", seed, SCENES, 1) for seed in SEEDS],
-    "beside-mlp": [("random", seed, SCENES, 1) for seed in MLP_SEEDS if seed not in SEEDS],
     "workers": [("random", seed, SCENES, 2) for seed in SEEDS[:2]],
     "null": [("null", seed, SCENES, 1) for seed in SEEDS[:6]],
     "other": [

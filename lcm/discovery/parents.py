@@ -144,7 +144,7 @@ class ParentSetSelector:
         if warp := self._warp(target, gaps, columns):
             its = Screen(self.score, screen_rows, screened, target, warp)
             selection = self._stepwise(its, target, shortlist)
-            if self._improves(target, Form(tuple(selection[0]), warp=warp), Form(tuple(columns))):
+            if self._improves(target, gaps, Form(tuple(selection[0]), warp=warp), Form(tuple(columns))):
                 extension, searched, (columns, first) = Extension(warp), its, selection
 
         def among(allowed: Causes) -> tuple[Form, dict[Cause, float]]:
@@ -153,8 +153,7 @@ class ParentSetSelector:
             form = extension.form(self.score, chosen, allowed)
             return form, dict.fromkeys(sorted(form.causes(self.score.expansion)), 0.0) | losses
 
-        # The allowance for what leaks through selective gaps holds for splines only.
-        if self._may_extend(target) and not gaps:
+        if self._may_extend(target) and not self._leaks_much(gaps):
             fitter = partial(self.fit, target, selective=gaps)
             extension = extend(
                 self.score, screen_rows, columns, extension.warp, shortlist, fitter, target in self.flexible, self.final
@@ -199,20 +198,26 @@ class ParentSetSelector:
 
     def _without_causes(self, target: int) -> ParentSet:
         form, gaps = Form(()), self._selective(target, ())
-        if (warp := self._warp(target, gaps, ())) and self._improves(target, Form((), warp=warp), form):
+        if (warp := self._warp(target, gaps, ())) and self._improves(target, gaps, Form((), warp=warp), form):
             form = Form((), warp=warp)
         return ParentSet(self.fit(target, form, gaps), frozenset(), {}, gaps)
 
     def _warp(self, target: int, selective: frozenset[int], columns: Sequence[Column]) -> Warp | None:
         """The one that is worth a try. On a relation's rows it is that of the base equation."""
-        if selective or self.score.expansion.variables[target].discrete:
+        if self._leaks_much(selective) or self.score.expansion.variables[target].discrete:
             return None
         if self.rows.parent is not None:
             return self.base[target].warp if target in self.base else None
         return propose_warp(self.score, self.rows, target, columns)
 
-    def _improves(self, target: int, new: Form, old: Form) -> bool:
-        return self.gain(self.fit(target, new).log_prob - self.fit(target, old).log_prob).exceeds(self.penalty)
+    def _improves(self, target: int, selective: frozenset[int], new: Form, old: Form) -> bool:
+        difference = self.fit(target, new, selective).log_prob - self.fit(target, old, selective).log_prob
+        return self.gain(difference, selective).exceeds(self.penalty)
+
+    def _leaks_much(self, selective: frozenset[int]) -> bool:
+        """The allowance for what leaks through selective gaps holds for plain splines only."""
+        lost = self.score.total(~self.score.table.usable[sorted(selective)].all(0)) if selective else 0
+        return lost > thresholds.FEW_GAPS * self.score.objects
 
     def _rank_dependence(self, target: int, cause: Cause, selective: frozenset[int]) -> float:
         """Half the χ² of Spearman's correlation of two numbers, in nats. No misfit of an equation can hide it."""

@@ -17,7 +17,7 @@ from lcm.discovery.ordering import best_order, directions
 from lcm.discovery.permutation import bar_proxies
 from lcm.discovery.sample import Sample
 from lcm.discovery.score import CrossValidatedScore
-from lcm.discovery.shared_noise import Candidate, confound_within_objects
+from lcm.discovery.shared_noise import MarginalFit, confound_within_objects
 from lcm.scm.likelihood import Structure
 
 _FIRST = ("order", "inherit", "order", "tighten", "order", "confound", "confound")
@@ -68,7 +68,7 @@ class GreedySearch:
             elif phase == "confound":
                 found, score, state = yield from self._confounded(sample, score, first)
             elif phase == "share":
-                for best in confound_within_objects(Candidate.of(sample, start, first.structure)):
+                for best in confound_within_objects(MarginalFit.of(sample, start, first.structure)):
                     found = best.estimate
                     score, state = (score, first) if found.hidden == start.hidden else (best.score, best.state)
                     yield self._step(score, state)

@@ -27,7 +27,7 @@ Edges = frozenset[tuple[int, int]]
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class MarginalFit:
     """A structure, on a sample whose hidden causes were drawn under it."""
 
     sample: Sample
@@ -56,10 +56,10 @@ class Candidate:
             len(structure.effects_of(each, expansion)) == 2 for each in expansion.per_object
         )
 
-    def over(self, other: "Candidate") -> Gain:
+    def over(self, other: "MarginalFit") -> Gain:
         return self.score.gain(self.marginal - other.marginal)
 
-    def beats(self, other: "Candidate") -> bool:
+    def beats(self, other: "MarginalFit") -> bool:
         """More edges must gain more than slight misfit does, and fewer must not clearly lose."""
         penalty, added, gain = self.score.penalty(self.score.objects), self.edges - other.edges, self.over(other)
         if added < 0:
@@ -70,7 +70,7 @@ class Candidate:
         return _without(FamilyScores.of(self.score, self.state, self.estimate), barred)
 
 
-def confound_within_objects(best: Candidate) -> Iterator[Candidate]:
+def confound_within_objects(best: MarginalFit) -> Iterator[MarginalFit]:
     """The best so far, after each group that is tried. Its estimate names the edges that a hidden cause ties with."""
     tried, failures = set[frozenset[int]](), 0
     groups = suspect_groups(best.sample, best.score, best.state, best.estimate.order)
@@ -92,7 +92,7 @@ def confound_within_objects(best: Candidate) -> Iterator[Candidate]:
         yield best
 
 
-def _first_guess(start: Candidate, group: Suspect, within: Edges) -> Tensor | None:
+def _first_guess(start: MarginalFit, group: Suspect, within: Edges) -> Tensor | None:
     """[N]: a draw of the first factor of the members' noise, if its correlations could make up for their edges."""
     score, order, members = start.score, start.estimate.order, sorted(group.members)
     structure = _without(FamilyScores(score, start.state, order), within).structure(order, members)
@@ -112,8 +112,8 @@ def _first_guess(start: Candidate, group: Suspect, within: Edges) -> Tensor | No
 
 
 def _with_hidden_cause(
-    start: Candidate, group: Suspect, barred: Edges, guess: Tensor
-) -> tuple[Candidate, Edges] | None:
+    start: MarginalFit, group: Suspect, barred: Edges, guess: Tensor
+) -> tuple[MarginalFit, Edges] | None:
     """Also the edges between the members that it does without.
 
     They are all barred at first, for they would leave it nothing to explain. Those that come back are then tested by
@@ -127,7 +127,7 @@ def _with_hidden_cause(
     first = replace(start, estimate=estimate, score=score, state=replace(start.state, structure=structure))
     members, stake = group.members, max(group.stake, sum(tested.get(edge, 0) for edge in barred))
 
-    def improved(found: Candidate | None, without: Edges, times: int = 1) -> Candidate | None:
+    def improved(found: MarginalFit | None, without: Edges, times: int = 1) -> MarginalFit | None:
         """No other attribute becomes a new cause, for a proxy of the hidden one would hold on to its place."""
         foreign = frozenset(product(set(estimate.order) - members, members)) - start.own_edges
         for _ in range(times):
@@ -156,7 +156,7 @@ def _without(families: FamilyScores, barred: Edges) -> FamilyScores:
     return families
 
 
-def _listening(found: Candidate) -> set[int]:
+def _listening(found: MarginalFit) -> set[int]:
     """The attributes whose equations would take the last hidden cause, among those that the screen offers it."""
     cause, order, families = found.score.expansion.hidden[-1], found.estimate.order, found.families(frozenset())
     offers = {each: families.base[each].shortlist(each, allowed_in(found.score, order, each))[0] for each in order}
@@ -165,7 +165,7 @@ def _listening(found: Candidate) -> set[int]:
     }
 
 
-def _improved(start: Candidate, barred: Edges, members: Collection[int]) -> Candidate | None:
+def _improved(start: MarginalFit, barred: Edges, members: Collection[int]) -> MarginalFit | None:
     """With the members' equations selected again and fitted by stochastic EM; None if the cause is no longer shared.
 
     The draws are standardised, which speeds EM up (Liu, Rubin and Wu, 1998), and the later fits are averaged.
@@ -184,7 +184,7 @@ def _improved(start: Candidate, barred: Edges, members: Collection[int]) -> Cand
     for equations in zip(*(each.equations() for each in fits[len(fits) // 2 :]), strict=True):
         if equations[0] is not equations[-1]:
             _average_into_last(equations)
-    return Candidate.of(start.sample, start.estimate, fits[-1])
+    return MarginalFit.of(start.sample, start.estimate, fits[-1])
 
 
 def _average_into_last(equations: tuple[Equation, ...]) -> None:

@@ -108,6 +108,7 @@ FIRST_LOSS = 0.75  # It is given up if, without the group's edges, it loses this
 
 # Missing and rounded values.
 MOST_PREDICTORS = 12  # Features in the model of whether a variable is observed.
+FEW_GAPS = 0.02  # A share of selective gaps that leaks less than a mechanism of the wrong form does.
 LEAST_CHANCE = 0.15  # Of being observed, as a share of the mean chance. It bounds the weights, and so their variance.
 COARSE = 0.3  # A step of this share of the noise's scale adds over 1% to its variance, and is modelled as rounding.
 LEAST_CORRECTED = 0.04  # Of the residuals' variance, when that of rounding is taken off.

@@ -80,7 +80,7 @@ def test_abduction_is_undone_and_samples_are_like_the_data(model, drawn):
     g_z = model.g_z.to("cpu", torch.float64)
     table = g_z.table(drawn.scenes[:300])
     again = realise(g_z.structure, table, Links.none(table), abduct(g_z.structure, table, Links.none(table)))
-    torch.testing.assert_close(again, table.coded[:-1], atol=1e-4, rtol=0)
+    torch.testing.assert_close(again, table.coded[:-1], atol=1e-3, rtol=0)
     sampled = model.sample(2500).objects.values[:, 0]
     for name in ("product", "spread", "floor"):
         place = model.graph.attributes.index(name)

@@ -45,6 +45,13 @@ def clips(chance, count, frames, jitter):
     return pd.DataFrame(values.reshape(-1, 3), columns=[*"abc"]).assign(scene=np.arange(count * frames).repeat(2))
 
 
+def test_the_long_tails_of_a_product_are_kept_and_far_errors_beside_them_are_not(chance):
+    frame = pd.DataFrame(chance.normal(size=(2000, 3)), columns=[*"abc"])
+    frame["product"] = frame.prod(axis=1).mask(frame.index % 100 == 0, 5000 * frame["a"].abs() + 1000)
+    sample = fit(frame).graph.sample
+    assert sample.outliers["product"] == pytest.approx(0.01 * sample.scenes, abs=4)
+
+
 @pytest.mark.parametrize(
     "spoil",
     [lambda x: -9999.0, lambda x: 3.4e38, lambda x: 1000 * x + 50, lambda x: 0.0, lambda x: x / 1000],
