@@ -1,6 +1,7 @@
 """An s3fs filesystem that waits out an outage and never creates a bucket."""
 
 import asyncio
+import os
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -18,6 +19,8 @@ PATIENCE = 120.0
 
 _PROBE_SECONDS = 6
 _BUSY_STATUSES = {408, 429, 500, 502, 503, 504}
+_CHECKSUMS = ("request_checksum_calculation", "response_checksum_validation")
+"""By default botocore sends CRC32 headers, which GCS, Ceph and B2 reject."""
 
 T = TypeVar("T")
 
@@ -34,7 +37,9 @@ class PatientS3(s3fs.S3FileSystem):
     read_timeout = 30
 
     def __init__(self, **options: Any) -> None:
-        options["config_kwargs"] = {"retries": {"total_max_attempts": 1}} | (options.get("config_kwargs") or {})
+        config: dict[str, Any] = {"retries": {"total_max_attempts": 1}}
+        config |= {name: "when_required" for name in _CHECKSUMS if f"AWS_{name.upper()}" not in os.environ}
+        options["config_kwargs"] = config | (options.get("config_kwargs") or {})
         super().__init__(**options | {"use_listings_cache": False})
 
     async def _call_s3(self, method: str, *args: Any, **kwargs: Any) -> Any:

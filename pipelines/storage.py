@@ -6,7 +6,6 @@ A reader sees a file whole or not at all. What the user can mend, such as a miss
 from __future__ import annotations
 
 import errno
-import fcntl
 import hashlib
 import io
 import os
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import fsspec
+from filelock import FileLock
 
 from lcm.errors import InputError
 
@@ -38,12 +38,16 @@ class File(NamedTuple):
     url: str
     size: int
     stamp: str
-    """Changes whenever the file is written: an ETag, or a time."""
+    """Changes whenever the file is written: an ETag, or a time. Empty if the server tells neither."""
 
 
 class Versioned(NamedTuple):
     data: bytes
     version: str
+
+
+class Unconditional(InputError):
+    """The storage cannot make a write depend on what is there."""
 
 
 def absolute(url: str | os.PathLike[str]) -> str:
@@ -53,7 +57,7 @@ def absolute(url: str | os.PathLike[str]) -> str:
         raise InputError("a path is empty")
     if not is_local(text):
         return text.rstrip("/")
-    return os.path.abspath(os.path.expanduser(text.removeprefix("file://")))
+    return os.path.abspath(os.path.expanduser(text.removeprefix("file://"))).replace(os.sep, "/")
 
 
 def is_local(url: str) -> bool:
@@ -80,6 +84,10 @@ def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
         from pipelines.s3 import PatientS3  # Local runs do not pay for importing the AWS clients.
 
         return PatientS3(), url.partition("://")[2].rstrip("/")
+    if url.startswith(("http://", "https://")):
+        from pipelines.web import WebSite
+
+        return WebSite(), absolute(url)
     try:
         return fsspec.url_to_fs(absolute(url))
     except (ValueError, ImportError) as error:
@@ -173,11 +181,20 @@ def create(url: str, data: bytes) -> bool:
         if system.exists(path):
             return False
         if not is_local(url):
-            return _conditional(url).put_if(path, data, IfNoneMatch="*")
+            return _put_if(url, data, IfNoneMatch="*")
         with _staged(path, data) as staged, suppress(FileExistsError):
             os.link(staged, path)
             return True
     return False
+
+
+def claim(url: str, data: bytes) -> bool:
+    """`create` on any storage. Without conditional writes, two callers that overlap within a request may both win."""
+    try:
+        return create(url, data)
+    except Unconditional:
+        write(url, data)
+        return read(url) == data
 
 
 def read_versioned(url: str) -> Versioned | None:
@@ -200,9 +217,8 @@ def swap(url: str, data: bytes, version: str) -> bool:
         if not unchanged():  # MinIO ignores the condition if the file is gone.
             return False
         if not is_local(url):
-            return _conditional(url).put_if(path, data, IfMatch=version)
-        with open(Path(path).with_name(f".{name(path)}.lock{_STAGING}"), "wb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            return _put_if(url, data, IfMatch=version)
+        with FileLock(Path(path).with_name(f".{name(path)}.lock{_STAGING}")):
             if won := unchanged():
                 write(path, data)
             return won
@@ -283,11 +299,14 @@ def _local_paths(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     if real in above or not os.path.isdir(folder) or folder.endswith("/lost+found"):
         return
     for entry in list(os.scandir(folder)):
-        yield from _local_paths(entry.path, (*above, real)) if entry.is_dir() else [entry.path]
+        path = join(folder, entry.name)
+        yield from _local_paths(path, (*above, real)) if entry.is_dir() else [path]
 
 
 def _file(url: str, info: dict[str, Any]) -> File:
-    return File(url, info["size"], str(info.get("ETag") or info.get("mtime") or ""))
+    """Azure's ETag is quoted in a file's properties, and bare in a listing."""
+    stamp = info.get("ETag") or info.get("mtime") or str(info.get("etag") or "").strip('"')
+    return File(url, info["size"], str(stamp or info.get("last_modified") or info.get("Last-Modified") or ""))
 
 
 def _is_s3(url: str) -> bool:
@@ -296,5 +315,14 @@ def _is_s3(url: str) -> bool:
 
 def _conditional(url: str) -> Any:
     if not _is_s3(url):
-        raise InputError(f"{url}: this output must be a local folder or on S3, which can write conditionally")
+        raise Unconditional(f"{url}: this output must be a local folder or on S3, which can write conditionally")
     return filesystem(url)[0]
+
+
+def _put_if(url: str, data: bytes, **condition: str) -> bool:
+    try:
+        return _conditional(url).put_if(filesystem(url)[1], data, **condition)
+    except OSError as error:
+        if error.errno == errno.ENOSYS:
+            raise Unconditional(f"{url}: this output needs conditional writes, and the S3 server has none") from None
+        raise

@@ -131,7 +131,7 @@ def _claim(out: str, wanted: Manifest) -> Manifest | None:
             return earlier
     if earlier and earlier.recipe != wanted.recipe:
         raise InputError(f"{out}: another version of lcm left this folder incomplete; remove it, or choose a new one")
-    if not begun and not storage.create(storage.join(out, UNFINISHED), wanted.model_dump_json().encode()):
+    if not begun and not storage.claim(storage.join(out, UNFINISHED), wanted.model_dump_json().encode()):
         raise InputError(f"{out}: another command is writing to this folder")
     return None
 

@@ -26,6 +26,7 @@ _MOST_PADDING = 2**20  # The record of `tar -b 2048`. More zeros are space that 
 _MOST_METADATA = 2**20
 _ADLER_MODULUS = 65521
 _FILES, _LINKS, _METADATA, _SPARSE = b"0\x007", b"12", b"xgLK", ord("S")
+_MAP = b"GNU.sparse.map"
 
 
 class CutShort(Damage):
@@ -35,8 +36,14 @@ class CutShort(Damage):
 class Member(NamedTuple):
     name: str
     offset: int
-    """Negative if the archive does not hold the bytes: a link to elsewhere, or a sparse file."""
+    """Negative if the archive does not hold the bytes, as with a link to elsewhere."""
     size: int
+    extents: tuple[tuple[int, int], ...] | None = None
+    """Of a sparse file: the start and length of each stretch that is stored. The rest is zeros."""
+
+    @property
+    def stored(self) -> int:
+        return self.size if self.extents is None else sum(length for _, length in self.extents)
 
 
 class Archive:
@@ -84,8 +91,15 @@ class Archive:
                         yield _linked(name, places.get(target))
                     else:
                         symbolic.append((name, posixpath.normpath(posixpath.join(posixpath.dirname(name), target))))
-                elif kind == _SPARSE or b"GNU.sparse.name" in overrides:
-                    yield Member(_text(overrides.get(b"GNU.sparse.name", b"")) or name, -1, 0)
+                elif kind == _SPARSE:
+                    numbers, offset = self._gnu_map(header, offset)
+                    places[name] = member = _sparse(name, offset, size, _number(header[483:495]), numbers)
+                    yield member
+                elif overrides and (real := overrides.get(b"GNU.sparse.realsize") or overrides.get(b"GNU.sparse.size")):
+                    name = _text(overrides.get(b"GNU.sparse.name", b"")) or name
+                    numbers, start = self._pax_map(overrides, offset)
+                    places[name] = member = _sparse(name, start, offset + size - start, _decimal(real), numbers)
+                    yield member
                 elif kind in _FILES and not name.endswith("/"):
                     places[name] = member = Member(name, offset, size)
                     yield member
@@ -96,15 +110,43 @@ class Archive:
 
     def read(self, member: Member) -> bytes:
         if member.offset < 0:
-            raise Damage("it is a link or a sparse file, whose bytes are not in the shard; use `tar --dereference`")
-        data = self._at(member.offset, member.size)
-        if len(data) < member.size:
-            raise CutShort("the shard is cut short")
-        return data
+            raise Damage("it is a link, whose bytes are not in the shard; use `tar --dereference`")
+        data = self._exactly(member.offset, member.stored)
+        if member.extents is None:
+            return data
+        whole, taken = bytearray(member.size), 0
+        for start, length in member.extents:
+            whole[start : start + length] = data[taken : taken + length]
+            taken += length
+        return bytes(whole)
 
     def discard(self, member: Member) -> None:
         """Keep the member that was just listed off the disk. It must not be read."""
-        self._unwanted = range(member.offset, member.offset + member.size)
+        self._unwanted = range(member.offset, member.offset + member.stored)
+
+    def _gnu_map(self, header: bytes, offset: int) -> tuple[list[int], int]:
+        """A sparse file's starts and lengths in turn, and where its data begins: after any extension headers."""
+        fields, more = header[386:482], header[482]
+        while more and len(fields) < _MOST_METADATA:
+            extension = self._exactly(offset, BLOCK)
+            fields, more, offset = fields + extension[:504], extension[504], offset + BLOCK
+        return [_number(fields[at : at + 12]) for at in range(0, len(fields), 12)], offset
+
+    def _pax_map(self, overrides: dict[bytes, bytes], offset: int) -> tuple[list[int], int]:
+        """The same for pax. Formats 0.0 and 0.1 have the map in the header, and 1.0 in the data's first blocks."""
+        if b"GNU.sparse.major" not in overrides:
+            return [_decimal(text) for text in overrides.get(_MAP, b"").split(b",") if text], offset
+        text = self._exactly(offset, BLOCK)
+        lines = 1 + 2 * _decimal(text.partition(b"\n")[0])
+        while text.count(b"\n") < lines and len(text) < _MOST_METADATA:
+            text += self._exactly(offset + len(text), BLOCK)
+        return [_decimal(line) for line in text.split(b"\n")[1:lines]], offset + len(text)
+
+    def _exactly(self, offset: int, size: int) -> bytes:
+        data = self._at(offset, size)
+        if len(data) < size:
+            raise CutShort("the shard is cut short")
+        return data
 
     def _check_end(self, offset: int, last: str) -> None:
         tail = self._at(offset, _MOST_PADDING + 3 * BLOCK)
@@ -148,14 +190,32 @@ def pack(members: Iterable[tuple[str, bytes]]) -> bytes:
 
 def _size(header: bytes) -> int:
     """Negative if the header is corrupt. The low half of Adler-32 is a quick sum of bytes, as tar's checksum is."""
-    field, checksum = header[124:136], header[148:156]
+    checksum = header[148:156]
     total = (zlib.adler32(header, 0) & 0xFFFF) - sum(checksum) + 8 * ord(" ")
     try:
-        if (total - int(checksum.strip(b" \0"), 8)) % _ADLER_MODULUS:
-            return -1
+        return -1 if (total - int(checksum.strip(b" \0"), 8)) % _ADLER_MODULUS else _number(header[124:136])
+    except ValueError:
+        return -1
+
+
+def _number(field: bytes) -> int:
+    """A header's field, in octal or base 256. Negative if it is neither."""
+    try:
         return int.from_bytes(field[1:]) if field[0] == 0x80 else int(field.strip(b" \0") or b"0", 8)
     except ValueError:
         return -1
+
+
+def _decimal(text: bytes) -> int:
+    return int(text) if text.isdigit() and len(text) < 20 else -1
+
+
+def _sparse(name: str, offset: int, stored: int, size: int, numbers: list[int]) -> Member:
+    member = Member(name, offset, size, tuple(zip(numbers[::2], numbers[1::2], strict=False)))
+    beyond = any(start + length > size for start, length in member.extents or ())
+    if beyond or len(numbers) % 2 or min([size, *numbers]) < 0 or member.stored != stored:
+        raise Damage(f"corrupt map of the sparse file {name!r}")
+    return member
 
 
 def _name(header: bytes) -> bytes:
@@ -177,16 +237,18 @@ def _overrides(kind: int, data: bytes, size: int) -> dict[bytes, bytes]:
         return {}
     if kind != ord("x"):
         return {b"path" if kind == ord("L") else b"linkpath": data}
-    fields = {}
+    fields, extents = {}, []
     while data:
         length, _, rest = data.partition(b" ")
         if not length.isdigit() or len(length) > 7 or not len(length) < int(length) <= len(data):
             raise Damage("corrupt pax header")
         field, _, value = rest[: int(length) - len(length) - 2].partition(b"=")
-        if field == b"size" and not (value.isdigit() and len(value) < 20):
+        if field == b"size" and _decimal(value) < 0:
             raise Damage("corrupt pax header")
+        if field in (b"GNU.sparse.offset", b"GNU.sparse.numbytes"):  # Format 0.0 repeats these.
+            extents.append(value)
         fields[field], data = value, data[int(length) :]
-    return fields
+    return fields | {_MAP: b",".join(extents)} if extents else fields
 
 
 def _linked(name: str, target: Member | None) -> Member:

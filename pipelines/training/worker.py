@@ -1,6 +1,6 @@
 """One worker's part in a run. It needs no Ray Train: a trial or a test calls it directly."""
 
-import os
+import platform
 from collections.abc import Generator
 from contextlib import closing, nullcontext
 
@@ -57,7 +57,7 @@ def steps(
 def _restore(job: Job, source: Source, comm: Communicator, device: torch.device | str) -> tuple[Trainer, int]:
     folder = RunFolder(job.out)
     if not storage.exists(folder.path("run.json")):
-        raise InputError(f"{folder.url}: the node {os.uname().nodename} cannot see it; use S3 or a shared disk")
+        raise InputError(f"{folder.url}: the node {platform.node()} cannot see it; use S3 or a shared disk")
     resumed = int(comm.broadcast(torch.tensor(max(folder.checkpoints(), default=0))))
     start, perception = (Model.from_bytes(data) if data else None for data in (job.start, job.perception))
     snapshot = storage.read(folder.checkpoint(resumed)) if resumed else None

@@ -67,3 +67,9 @@ def test_the_manifest_shows_a_shard_whose_end_was_never_filled_in(tmp_path):
     path.write_bytes(data[: data.index(b"train-0-000000003.json")].ljust(len(data), b"\0"))
     with pytest.raises(InputError, match="holds 3 scenes, but its manifest promises 5"):
         prepare(list_shards(str(tmp_path)), DataSettings())
+
+
+def test_shards_are_written_to_a_scheme_without_conditional_writes(tmp_path):
+    """fsspec's `local://` is a disk that is reached as `gs://` is."""
+    assert generate("null", 5, f"local://{tmp_path}").scenes == 5
+    assert [shard.scenes for shard in list_shards(f"local://{tmp_path}")] == [5]

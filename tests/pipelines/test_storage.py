@@ -1,6 +1,9 @@
+import errno
 import os
 import pickle
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,7 +25,7 @@ class Relay:
     """Passes connections on to the S3 server, and breaks each after the next of `cuts` bytes of its answer."""
 
     def __init__(self):
-        self.cuts = []
+        self.cuts, self.sent = [], []
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
         self.target = ("127.0.0.1", urlsplit(os.environ["AWS_ENDPOINT_URL"]).port)
@@ -36,10 +39,10 @@ class Relay:
                 for ends in ((client, server, 2**40), (server, client, cut)):
                     threading.Thread(target=self.pump, args=ends, daemon=True).start()
 
-    @staticmethod
-    def pump(source, target, most):
+    def pump(self, source, target, most):
         with suppress(OSError):
             while (data := source.recv(2**16)) and most > 0:
+                self.sent.append(data)
                 interim = data.startswith(b"HTTP/1.1 100")
                 target.sendall(data if interim else data[:most])
                 most -= 0 if interim else len(data)
@@ -138,3 +141,35 @@ def test_a_conditional_write_whose_answer_is_lost_still_counts(s3, relay):
     assert system.put_if(path, b"mine", IfNoneMatch="*")
     assert not relay.cuts
     assert not system.put_if(path, b"mine", IfNoneMatch="*")
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_checksum_headers_are_sent_only_if_the_user_asks(s3, relay, monkeypatch, asked):
+    if asked:
+        monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_supported")
+    PatientS3(endpoint_url=relay.url, skip_instance_cache=True).pipe_file(f"{s3}/x", b"x")
+    assert (b"x-amz-checksum-crc32" in b"".join(relay.sent).lower()) == asked
+
+
+def test_a_server_without_conditional_writes_takes_a_claim_and_refuses_a_lock(s3, monkeypatch):
+    def not_implemented(*_, **__):
+        raise OSError(errno.ENOSYS, "A header you provided implies functionality that is not implemented")
+
+    monkeypatch.setattr(PatientS3, "put_if", not_implemented)
+    assert [storage.claim(f"{s3}/mark", data) for data in (b"first", b"second")] == [True, False]
+    with pytest.raises(InputError, match="needs conditional writes"):
+        storage.create(f"{s3}/lock", b"mine")
+
+
+def test_azure_stamps_follow_the_etag_whether_or_not_it_is_quoted(monkeypatch):
+    def stamp(etag):
+        info = {"name": "x", "type": "file", "size": 1, "etag": etag}
+        monkeypatch.setattr(type(storage.filesystem("memory://x")[0]), "info", lambda *_: info)
+        return storage.stat("memory://x").stamp
+
+    assert stamp('"0x8D1"') == stamp("0x8D1") != stamp("0x8D2")
+
+
+def test_the_command_starts_without_fcntl():
+    script = "import sys; sys.modules['fcntl'] = None; from cluster.cli import run; sys.exit(run(['settings']))"
+    assert "run.workers" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout

@@ -1,5 +1,6 @@
 import gzip
 import io
+import subprocess
 import tarfile
 
 import pytest
@@ -103,3 +104,33 @@ def test_links_within_the_archive_are_followed(read):
 def test_a_name_split_into_a_ustar_prefix_is_joined(read):
     members = [("folder" * 20 + "/a.png", b"1")]
     assert read(by_tarfile(members, tarfile.USTAR_FORMAT)) == members
+
+
+@pytest.mark.parametrize("form", ["--format=gnu", *(f"--sparse-version={each}" for each in ("0.0", "0.1", "1.0"))])
+def test_sparse_files_are_read_as_gnu_tar_writes_them(read, tmp_path, form):
+    """Sixty stretches take several extension headers, and more than one block of a map."""
+    if b"GNU" not in subprocess.run(["tar", "--version"], capture_output=True).stdout:
+        pytest.skip("needs GNU tar")
+    with (tmp_path / "a.npy").open("wb") as file:
+        for number in range(1, 61):
+            file.seek(number * 2**14)
+            file.write(bytes([number]) * 700)
+        file.truncate(2**20)
+    (tmp_path / "b.json").write_bytes(b"{}")
+    command = ["tar", "--create", "--sparse", "--hole-detection=raw", "--format=posix", form, "a.npy", "b.json"]
+    whole = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+    if len(whole) > 2**19:
+        pytest.skip("this disk stores no holes")
+    members = [(name, (tmp_path / name).read_bytes()) for name in ("a.npy", "b.json")]
+    assert read(whole) == read(gzip.compress(whole)) == members
+    for cut in range(512, 8192, 512):
+        with pytest.raises(CutShort):
+            read(whole[:cut])
+
+
+@pytest.mark.parametrize("extents", ["0,3", "9,2", "0,2,4", "x,2"])
+def test_a_sparse_map_that_does_not_fit_its_data_is_damage(read, extents):
+    info = tarfile.TarInfo("a.npy")
+    info.size, info.pax_headers = 2, {"GNU.sparse.size": "10", "GNU.sparse.map": extents}
+    with pytest.raises(Damage, match="corrupt map"):
+        read(info.tobuf() + b"ab".ljust(1536, b"\0"))
