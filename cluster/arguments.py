@@ -23,8 +23,8 @@ _SECTIONS = {
     "tune": _TRAINING | {"tune"},
     "retrain": _TRAINING | {"retrain"},
     "check": {"data", "supervision"},
-    "infer": {"data"},
-    "evaluate": {"data"},
+    "infer": {"data", "run.device"},
+    "evaluate": {"data", "run.device"},
 }
 """The settings that each command heeds. A flag for any other is refused; a file may hold them all."""
 
@@ -52,7 +52,7 @@ def parse(words: Sequence[str]) -> tuple[argparse.Namespace, Settings]:
         settings = apply_file(settings, url)
     settings = override(settings, {name: parse_value(text) for name, text in flags.items()})
     for name in flags:
-        if name.partition(".")[0].lower() not in _SECTIONS.get(arguments.command, ()):
+        if {name.lower(), name.partition(".")[0].lower()}.isdisjoint(_SECTIONS.get(arguments.command, ())):
             raise InputError(f"--{name} has no effect on `lcm {arguments.command}`")
     return arguments, settings
 

@@ -132,7 +132,9 @@ def infer(arguments: Namespace, settings: Settings) -> None:
         counting(watch, "infer")
         from pipelines.infer import infer
 
-        inferred = infer(arguments.run, arguments.data, arguments.out, settings.data, arguments.allow_unlike)
+        inferred = infer(
+            arguments.run, arguments.data, arguments.out, settings.data, arguments.allow_unlike, settings.run.device
+        )
     _say(inferred)
 
 
@@ -143,7 +145,7 @@ def evaluate(arguments: Namespace, settings: Settings) -> None:
         counting(watch, "evaluate")
         from pipelines.evaluate import evaluate
 
-        metrics = evaluate(arguments.run, arguments.data, settings.data)
+        metrics = evaluate(arguments.run, arguments.data, settings.data, settings.run.device)
     _say(json.dumps(metrics, indent=1) if arguments.json else describe_metrics(metrics))
 
 

@@ -5,10 +5,11 @@ import os
 import secrets
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
@@ -108,18 +109,37 @@ def _embed(verbose: bool) -> Iterator[None]:
             ray.init(
                 "local",
                 num_cpus=machine_cores() + SPARE_CPUS,
-                num_gpus=0 if version("torch").endswith("+cpu") else None,
+                num_gpus=0 if sys.platform == "darwin" or version("torch").endswith("+cpu") else None,
                 labels={CORES_LABEL: str(machine_cores())},
                 include_dashboard=False,
                 log_to_driver=verbose,
                 logging_level=logging.INFO if verbose else logging.ERROR,
                 _temp_dir=folder,
             )
-        yield
+        with _reaper(folder, keep=verbose):
+            yield
     finally:
         ray.shutdown()
         if not verbose:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _reaper(folder: str, keep: bool) -> Iterator[None]:
+    """If this process is killed within the block, the embedded Ray's agents go with it, and so does its folder."""
+    import psutil
+
+    agents: list[str] = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.name() == "raylet" and any(folder in word for word in child.cmdline()):
+                agents += [str(agent.pid) for agent in child.children()]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py")), "" if keep else folder, *agents]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True) as reaper:
+        try:
+            yield
+        finally:
+            reaper.kill()
 
 
 def answers(address: str) -> bool:

@@ -13,22 +13,27 @@ from pipelines import storage
 from pipelines.applying import apply_models
 from pipelines.data.mapping import Batch, read_batches
 from pipelines.data.settings import DataSettings
+from pipelines.run_settings import Device
 from pipelines.shards.listing import Shard, list_shards, true_graph
 
 SMALL_BYTES = 256 * 2**20
 """Up to this size, a held-out part is read sooner in this process than tasks could start."""
 
 
-def evaluate(run: str, data: str, settings: DataSettings) -> dict[str, float]:
+def evaluate(run: str, data: str, settings: DataSettings, device: Device = "auto") -> dict[str, float]:
     """The keys of `metrics.json` for a run, on every scene of `data`."""
     storage.probe(run)
     model, shards = lcm.load(run), list_shards(data)
-    (tally,) = tally_models([model], shards, settings)
+    (tally,) = tally_models([model], shards, settings, device=device)
     return score(tally, model.graph, true_graph(shards))
 
 
 def tally_models(
-    models: Sequence[Model], shards: Sequence[Shard], settings: DataSettings, part: Part | None = None
+    models: Sequence[Model],
+    shards: Sequence[Shard],
+    settings: DataSettings,
+    part: Part | None = None,
+    device: Device = "auto",
 ) -> list[Tally]:
     """A tally for each model, from one pass over the data. The models share one schema."""
     schema = models[0].schema
@@ -43,7 +48,7 @@ def tally_models(
             for t in _tally(loaded, batches, part)
         ]
 
-    pieces = apply_models(task, models, shards, settings, truth=True, part=part).results
+    pieces = apply_models(task, models, shards, settings, truth=True, part=part, device=device).results
     return [sum((piece[index] for piece in pieces), Tally()) for index in range(len(models))]
 
 

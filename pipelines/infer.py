@@ -18,6 +18,7 @@ from pipelines import storage
 from pipelines.applying import apply_models
 from pipelines.data.mapping import Batch
 from pipelines.data.settings import DataSettings
+from pipelines.run_settings import Device
 from pipelines.scene_table import scene_table
 from pipelines.shards.listing import fingerprint, list_shards
 from pipelines.training.folder import RunFolder
@@ -38,7 +39,9 @@ class Inferred:
         return f"Wrote {self.scenes:,} scene graphs to {self.url}{note}"
 
 
-def infer(run: str, data: str, out: str, settings: DataSettings, allow_unlike: bool = False) -> Inferred:
+def infer(
+    run: str, data: str, out: str, settings: DataSettings, allow_unlike: bool = False, device: Device = "auto"
+) -> Inferred:
     """Write the files under `out`, where they appear only once every scene has been read.
 
     `out` must be new or empty, or hold what the same model wrote for the same data. Data that is unlike the
@@ -53,7 +56,7 @@ def infer(run: str, data: str, out: str, settings: DataSettings, allow_unlike: b
     staging = storage.join(out, STAGING)
     storage.remove(staging)
     try:
-        mapped = apply_models(partial(_write_piece, staging), [model], shards, settings)
+        mapped = apply_models(partial(_write_piece, staging), [model], shards, settings, device=device)
         if not allow_unlike:
             sum((summary for _, summary in mapped.results), Summary()).refuse_unlike(model, data, "--allow-unlike")
     except InputError:  # The mended data may then go to the same `out`.

@@ -6,14 +6,16 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from lcm.section import Section
 
+Device = Literal["auto", "cpu", "gpu"]
+
 
 class RunSettings(Section):
     workers: NonNegativeInt = 0
     """Training workers. 0 means one for each GPU that is up, and otherwise one."""
     min_workers: PositiveInt = 1
     """The fewest workers with which training goes on while a cluster is short of nodes."""
-    device: Literal["auto", "cpu", "gpu"] = "auto"
-    """`auto` takes GPUs if the cluster has any or can start any."""
+    device: Device = "auto"
+    """`auto` trains on GPUs if the cluster has any or can start any, and infers images on those that are up."""
     threads: NonNegativeInt = 0
     """Threads per worker. 0 shares the cores among the workers."""
     checkpoint_seconds: PositiveFloat = 30

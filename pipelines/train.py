@@ -44,5 +44,5 @@ def train(
         watch(Status("score"))
         from pipelines.report.results import write_results
 
-        write_results(folder.url, folder.model(), data.shards, settings.data)
+        write_results(folder.url, folder.model(), data.shards, settings.data, settings.run.device)
     return folder.finish(record.owner)

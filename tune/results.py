@@ -30,7 +30,7 @@ def write_results(ledger: Ledger, settings: Settings, shards: Sequence[Shard]) -
     for start in range(0, len(unscored), MODELS_PER_PASS):
         group = unscored[start : start + MODELS_PER_PASS]
         models = [folder.model() for folder in group]
-        tallies = tally_models(models, shards, settings.data, "validation")
+        tallies = tally_models(models, shards, settings.data, "validation", settings.run.device)
         for folder, model, tally in zip(group, models, tallies, strict=True):
             folder.write_graph(model.graph)
             run_results.write_metrics(score(tally, model.graph, truth), folder.url)
@@ -38,7 +38,7 @@ def write_results(ledger: Ledger, settings: Settings, shards: Sequence[Shard]) -
     winner = RunFolder(ledger.path("best"))
     storage.remove(winner.url)
     storage.copy(ledger.run(best.trial), winner.url)
-    run_results.write_results(winner.url, winner.model(), shards, settings.data)
+    run_results.write_results(winner.url, winner.model(), shards, settings.data, settings.run.device)
     storage.write(ledger.path("best.yaml"), to_yaml(override(settings, best.changes)).encode())
     storage.write(ledger.path("trials.parquet"), _parquet([_row(ledger, trial, trial is best) for trial in trials]))
     write_report(ledger)

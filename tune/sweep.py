@@ -11,7 +11,7 @@ from lcm.errors import InputError
 from pipelines import storage
 from pipelines.data.prepared import Prepared, prepare
 from pipelines.settings import Settings, to_yaml
-from pipelines.shards.listing import fingerprint, list_shards
+from pipelines.shards.listing import fingerprint, list_shards, recognise
 from pipelines.train import train
 from pipelines.training.folder import RunFolder
 from pipelines.training.status import Status, Watch, unwatched
@@ -56,7 +56,8 @@ def sweep(settings: Settings, data: str, out: str, watch: Watch | None = None) -
     asked = Space.asked(settings)
     capacity(settings, 1)  # More workers than the cluster can hold are refused before the data is read.
     storage.probe(out)
-    ledger, shards = Ledger(out), list_shards(data)
+    ledger = Ledger(out)
+    shards = recognise(list_shards(data), [ledger.run(0), ledger.path("perception")])
     identity = fingerprint(shards)
     record = ledger.check(settings, identity)
     trials = ledger.trials()

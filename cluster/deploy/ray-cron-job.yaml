@@ -7,7 +7,7 @@ metadata:
 spec:
   schedule: "0 3 * * *"
   jobTemplate:
-    entrypoint: lcm retrain --data s3://BUCKET/scenes --out s3://BUCKET/registry
+    entrypoint: lcm retrain --data s3://BUCKET/scenes --out s3://BUCKET/registry --run.device gpu
     shutdownAfterJobFinishes: true
     ttlSecondsAfterFinished: 600
     backoffLimit: 3 # A new cluster repeats the command, which resumes.

@@ -4,7 +4,7 @@ kind: RayJob
 metadata:
   name: lcm-train
 spec:
-  entrypoint: lcm train --data s3://BUCKET/scenes --out s3://BUCKET/runs/first --workers 2
+  entrypoint: lcm train --data s3://BUCKET/scenes --out s3://BUCKET/runs/first --workers 2 --run.device gpu
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
   backoffLimit: 3 # A new cluster repeats the command, which resumes.

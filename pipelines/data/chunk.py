@@ -69,6 +69,8 @@ class Chunk:
     regimes: Column | None = None  # [S]
     intervened: dict[str, list[int]] = field(default_factory=dict)
     """By attribute, the objects among the N on which it was intervened."""
+    checksum: int | None = None
+    """Of the whole shard, if it is remote."""
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -128,6 +128,7 @@ def read_piece(reading: Reading, piece: Piece) -> Iterator[Chunk | Problem]:
                     chunk = _decode(reader, piece, span, reading)
                 if piece.number == span.start == 0:
                     chunk.ignored += reader.ignored
+                chunk.checksum = None if storage.is_local(shard.url) else archive.checksum
                 yield chunk
     except Damage as damage:
         yield Problem(shard=shard.url, key=None, cause=str(damage))

@@ -61,6 +61,7 @@ class Ingested:
     stretches: list[Stretch] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     weight: int = 0
+    checksums: dict[str, int | None] = field(default_factory=dict)
 
 
 def ingest(
@@ -143,6 +144,7 @@ def _pass(shards: Sequence[Shard], into: Ingested, keep: bool, progress: Progres
             if isinstance(chunk, Chunk):
                 into.survey.add(chunk, shards[numbers[chunk.shard]].verbatim)
                 into.stretches.append(Stretch(numbers[chunk.shard], chunk.span, (), block if keep else None))
+                into.checksums[chunk.shard] = chunk.checksum
                 into.weight += chunk.weight(into.reading.image_size)
                 if progress:
                     progress(into.survey.scenes, total)

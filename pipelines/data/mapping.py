@@ -1,10 +1,10 @@
 """Scenes under a trained model's schema, for inference and evaluation: once each, in stored order."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from pipelines.resources import cores
 from pipelines.shards.images import Size
 from pipelines.shards.listing import Shard
 from pipelines.shards.problems import Allowance, Problem
-from pipelines.shards.publish import Progress
 
 T = TypeVar("T")
 
@@ -49,6 +48,7 @@ class Mapped(NamedTuple, Generic[T]):
 
 
 class _Outcome(NamedTuple, Generic[T]):
+    name: str
     result: T
     skipped: tuple[Problem, ...]
     scenes: int
@@ -61,15 +61,15 @@ class _Batcher:
 
     def __init__(self, schema: Schema, settings: DataSettings, truth: bool, part: Part | None, size: int) -> None:
         self._schema, self._size = schema, size
-        self._reading = Reading(settings, schema.image_size, schema.supervision != "none", truth, part, schema.split)
+        self.reading = Reading(settings, schema.image_size, schema.supervision != "none", truth, part, schema.split)
         known = frozenset(each.name for each in (*schema.attributes, *schema.scene_attributes))
         regions = schema.supervision == "regions"
-        self._reading = replace(self._reading, known=known, regions=regions, instances=regions)
+        self.reading = replace(self.reading, known=known, regions=regions, instances=regions)
         self.allowance = Allowance(settings.skip_bad)
         self.scenes = self.annotated = self.regional = 0
 
-    def batches(self, piece: Piece) -> Iterator[Batch]:
-        for chunk in map(undamaged, read_piece(self._reading, piece)):
+    def batches(self, chunks: Iterable[Chunk | Problem]) -> Iterator[Batch]:
+        for chunk in map(undamaged, chunks):
             self.allowance.spend(chunk.problems)
             chunk = conformed(chunk, self._schema)
             self._check_names(chunk)
@@ -106,28 +106,38 @@ def map_shards(
     truth: bool = False,
     part: Part | None = None,
     batch_size: int = 256,
-    num_gpus: float = 0,
-    progress: Progress | None = None,
+    gpus: int = 0,
 ) -> Mapped[T]:
     """Call `function` in a Ray Data task for each shard, or slice of a large one, with a unique name that sorts.
 
-    A small set is mapped in this process instead.
+    With `gpus`, the tasks only decode, and actors that hold a GPU call `function` for each chunk. A small set is
+    mapped in this process, unless it is to go to `gpus`.
     """
-    here = is_slight(shards, schema.supervision != "attributes")
+    here = not gpus and is_slight(shards, schema.supervision != "attributes")
     pieces = cut_into_pieces(shards, 1 if here else cores())
-    named = [(f"{piece.rank:06d}-{piece.number}", piece) for piece in pieces]
-    work = partial(_apply, function, partial(_Batcher, schema, settings, truth, part, batch_size))
+    make_batcher = partial(_Batcher, schema, settings, truth, part, batch_size)
+    apply, reading = partial(_apply, function, make_batcher), make_batcher().reading
     sizes = [piece.size for piece in pieces]
+
+    def whole(piece: Piece) -> list[_Outcome[T] | InputError]:
+        return [apply((f"{piece.rank:06d}-{piece.number}", read_piece(reading, piece)))]
+
+    def decode(piece: Piece) -> Iterator[Any]:
+        for at, chunk in enumerate(read_piece(reading, piece)):
+            yield f"{piece.rank:06d}-{piece.number}-{at:06d}", [chunk]
+
+    if gpus:
+        outputs = run_tasks(decode, pieces, sizes=sizes, then=apply, gpus=gpus)
+    else:
+        outputs = run_here(whole, pieces) if here else run_tasks(whole, pieces, sizes=sizes)
     allowance = Allowance(settings.skip_bad)
-    outcomes: dict[int, _Outcome[T]] = {}
-    with closing(run_here(work, named) if here else run_tasks(work, named, sizes=sizes, num_gpus=num_gpus)) as outputs:
-        for number, outcome, _ in outputs:
+    outcomes: dict[str, _Outcome[T]] = {}
+    with closing(outputs):
+        for _, outcome, _ in outputs:
             if isinstance(outcome, InputError):
                 raise outcome
             allowance.spend(outcome.skipped)
-            outcomes[number] = outcome
-            if progress:
-                progress(len(outcomes), len(pieces))
+            outcomes[outcome.name] = outcome
     if part is None and not any(outcome.scenes for outcome in outcomes.values()):
         raise InputError(f"{describe(shards)}: no scenes are here")
     if part is None and schema.supervision == "regions" and not any(done.regional for done in outcomes.values()):
@@ -135,7 +145,7 @@ def map_shards(
     given = part is None and schema.attributes and schema.image_size is None
     if given and not any(done.annotated for done in outcomes.values()):
         raise InputError(f"{describe(shards)}: the model reads attributes, and no object here has any")
-    return Mapped([outcomes[number].result for number in sorted(outcomes)], allowance.skipped)
+    return Mapped([outcomes[name].result for name in sorted(outcomes)], allowance.skipped)
 
 
 def read_batches(
@@ -150,20 +160,21 @@ def read_batches(
     """The same batches, lazily and in this process."""
     batcher = _Batcher(schema, settings, truth, part, batch_size)
     for rank, shard in enumerate(shards):
-        yield from batcher.batches(Piece(shard, rank))
+        yield from batcher.batches(read_piece(batcher.reading, Piece(shard, rank)))
 
 
 def _apply(
-    function: Callable[[str, Iterator[Batch]], T], make_batcher: Callable[[], _Batcher], item: tuple[str, Piece]
-) -> Iterator[_Outcome[T] | InputError]:
+    function: Callable[[str, Iterator[Batch]], T],
+    make_batcher: Callable[[], _Batcher],
+    named: tuple[str, Iterable[Chunk | Problem]],
+) -> _Outcome[T] | InputError:
     """Bad input comes back as a value, because Ray Data would log a traceback."""
-    batcher = make_batcher()
+    batcher, (name, chunks) = make_batcher(), named
     try:
-        result = function(item[0], batcher.batches(item[1]))
+        result = function(name, batcher.batches(chunks))
     except InputError as error:
-        yield error
-    else:
-        yield _Outcome(result, batcher.allowance.skipped, batcher.scenes, batcher.annotated, batcher.regional)
+        return error
+    return _Outcome(name, result, batcher.allowance.skipped, batcher.scenes, batcher.annotated, batcher.regional)
 
 
 def _written_labels(chunk: Chunk) -> list[list[str | None]]:

@@ -60,7 +60,7 @@ def prepare(
     survey = found.survey
     return Prepared(
         schema=survey.schema(supervision, found.reading.image_size, describe(shards)),
-        shards=tuple(shards),
+        shards=tuple(shard.model_copy(update={"checksum": found.checksums.get(shard.url)}) for shard in shards),
         counts=survey.counts,
         annotated=survey.annotated,
         skipped=tuple(found.problems),

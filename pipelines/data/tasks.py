@@ -33,10 +33,12 @@ def run_tasks(
     sizes: Sequence[int] | None = None,
     most_tasks: int | None = None,
     most_bytes: int | None = None,
-    num_gpus: float = 0,
+    then: Callable[[Any], Any] | None = None,
+    gpus: int = 0,
 ) -> Generator[Output[T], None, None]:
     """With the items' `sizes` in bytes, small items share a task and values come in any order. Without, in order.
 
+    `then` maps each value in up to `gpus` actors, each of which holds a GPU and keeps its copy of `then`.
     Tasks that a worker or a trial asks for reserve no CPU: none may be left, and it waits for them anyway.
     """
     import ray.data  # This takes seconds, which `run_here` saves.
@@ -71,12 +73,29 @@ def run_tasks(
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(size=limit and min(limit, len(groups))),
         num_cpus=0 if nested else 1,
-        num_gpus=num_gpus,
     )
+    if then:
+        mapped = mapped.map_batches(
+            _Actor,  # type: ignore[arg-type]
+            fn_constructor_args=[then],
+            batch_size=1,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=gpus),
+            num_cpus=0,
+            num_gpus=1,
+        )
     for bundle in mapped.iter_internal_ref_bundles():
         for block in bundle.block_refs:
             if (table := ray.get(block)).num_rows:
                 yield Output(table["item"][0].as_py(), _unpack(table), block)
+
+
+class _Actor:
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    def __call__(self, row: pa.Table) -> pa.Table:
+        return _pack(row["item"][0].as_py(), self._function(_unpack(row)))
 
 
 def run_here(work: Callable[[Item], Iterable[T]], items: Sequence[Item]) -> Generator[Output[T], None, None]:
@@ -121,5 +140,7 @@ def _cell(data: pa.Buffer) -> pa.Array:
 
 
 def _unpack(table: pa.Table) -> Any:
-    cell = table["array"].chunk(0)  # Its only value is its whole data buffer. Asking for the value would copy it.
-    return pickle.loads(table["rest"][0].as_buffer(), buffers=[cell.buffers()[2]])
+    cell = table["array"].chunk(0)  # Asking for its value would copy it.
+    _, offsets, data = cell.buffers()
+    start, stop = memoryview(offsets).cast("q")[cell.offset : cell.offset + 2]
+    return pickle.loads(table["rest"][0].as_buffer(), buffers=[data.slice(start, stop - start)])

@@ -14,12 +14,15 @@ from pipelines.report.collecting import collect
 from pipelines.report.exhibits import EXHIBITS, Exhibits
 from pipelines.report.galleries import galleries
 from pipelines.report.run_page import write_report
+from pipelines.run_settings import Device
 from pipelines.shards.listing import Shard, true_graph
 
 
-def write_results(out: str, model: Model, shards: Sequence[Shard], settings: DataSettings) -> dict[str, float]:
+def write_results(
+    out: str, model: Model, shards: Sequence[Shard], settings: DataSettings, device: Device = "auto"
+) -> dict[str, float]:
     """Score the model on the validation scenes, and write its metrics, graph files and report into the run `out`."""
-    (tally,) = tally_models([model], shards, settings, "validation")
+    (tally,) = tally_models([model], shards, settings, "validation", device)
     exhibits = Exhibits(true_graph=true_graph(shards), in_true_names=in_true_names(model.graph, tally))
     batches = read_batches(shards, model.schema, settings, truth=True, part="validation", batch_size=128)
     if (batch := next(batches, None)) is not None:

@@ -1,6 +1,5 @@
 """The shards that a candidate learns from: those of the regime in which the data ends."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +22,8 @@ from pipelines.applying import apply_models
 from pipelines.data.mapping import Batch
 from pipelines.data.settings import DataSettings
 from pipelines.retraining.decision import Decision, Regime
-from pipelines.shards.listing import Shard, fingerprint
+from pipelines.run_settings import Device
+from pipelines.shards.listing import Shard, fingerprint, shards_of
 
 OBJECTS = 10_000
 """Objects that are sampled from the new shards, and from the others. They give a score's mean to a tenth of the least
@@ -45,7 +45,9 @@ def everything(shards: Sequence[Shard]) -> Selection:
     return Selection(Regime(founding=[fingerprint([shard]) for shard in shards]), tuple(shards))
 
 
-def select(current: Model, run: str, shards: Sequence[Shard], settings: DataSettings) -> Selection:
+def select(
+    current: Model, run: str, shards: Sequence[Shard], settings: DataSettings, device: Device = "auto"
+) -> Selection:
     """Go on from the regime of `current`, which is stored at `run`.
 
     The shards that founded it are one batch. Each later one is a batch of its own, in the order in which jobs first saw
@@ -65,7 +67,7 @@ def select(current: Model, run: str, shards: Sequence[Shard], settings: DataSett
     kept, changed, notes, counts = usable, list[str](), [], Counter[str]()
     if new and len(batches) > 1 and not current.graph.withheld:
         try:
-            samples, counts = _sample(current, [usable[: -len(new)], new], settings)
+            samples, counts = _sample(current, [usable[: -len(new)], new], settings, device)
         except InputError as error:  # If the candidate cannot read them either, that stops the job.
             notes.append(f"not tested for a new regime: {error}")
         else:
@@ -94,8 +96,7 @@ def _remembered(run: str, digests: Mapping[Shard, str]) -> Regime:
             raise InputError(f"{url} cannot be read: {error.errors()[0]['msg']}") from None
         if regime is not None:
             return regime
-    listed = json.loads(storage.read_optional(storage.join(run, "shards.json")) or "{}").get("shards", [])
-    trained = {(shard["url"], shard["size"]) for shard in listed}
+    trained = {(shard.url, shard.size) for shard in shards_of(run) or ()}
     return Regime(founding=[digest for shard, digest in digests.items() if (shard.url, shard.size) in trained])
 
 
@@ -111,13 +112,14 @@ def _last_regime(
 
 
 def _sample(
-    model: Model, sets: Sequence[Sequence[Shard]], settings: DataSettings
+    model: Model, sets: Sequence[Sequence[Shard]], settings: DataSettings, device: Device
 ) -> tuple[dict[str, Scenes], Counter[str]]:
     """By each shard's URL: objects of some of its scenes, in their order and without outliers; and its scenes."""
     quotas = {shard.url: OBJECTS // len(shards) + 1 for shards in sets for shard in shards}
     task = partial(_sample_piece, quotas, {shard.url for shard in sets[0]})
     pieces, counts = defaultdict[str, list[Scenes]](list), Counter[str]()
-    for result in apply_models(task, [model], [shard for shards in sets for shard in shards], settings).results:
+    every = [shard for shards in sets for shard in shards]
+    for result in apply_models(task, [model], every, settings, device=device).results:
         if result is not None:
             url, scenes, objects = result
             pieces[url].append(objects)

@@ -3,6 +3,7 @@
 latest.json   lock.json   versions/ID/   candidates/ID/   rejected/FINGERPRINT.json
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -65,6 +66,11 @@ class Registry:
 
     def rejected(self, *name: str) -> str:
         return storage.join(self.url, "rejected", *name)
+
+    def runs(self) -> Iterator[str]:
+        """The candidates and then the versions, newest first."""
+        for folder in (self.candidate, self.version):
+            yield from map(folder, reversed(storage.children(folder())))
 
     def read(self) -> State:
         """A version that the user put in place by hand joins the history."""

@@ -21,7 +21,7 @@ from pipelines.retraining.lease import Lease, Locked, hold
 from pipelines.retraining.regime import Selection, everything, select
 from pipelines.retraining.registry import Entry, Registry, State
 from pipelines.settings import Settings, override
-from pipelines.shards.listing import Settled, Shard, fingerprint, list_shards, settled_shards
+from pipelines.shards.listing import Settled, Shard, fingerprint, list_shards, recognise, settled_shards, shards_of
 from pipelines.train import train
 from pipelines.training.folder import RunFolder
 from pipelines.training.status import Status, Watch, unwatched
@@ -57,7 +57,9 @@ def retrain(settings: Settings, data: str, out: str, watch: Watch | None = None)
 
 
 def _retrain(settings: Settings, settled: Settled, registry: Registry, lease: Lease, watch: Watch) -> Outcome:
-    state, identity = registry.read(), fingerprint(settled.shards)
+    state = registry.read()
+    settled = settled._replace(shards=recognise(settled.shards, registry.runs()))
+    identity = fingerprint(settled.shards)
     lease.renew()
     if reason := _why_not(settings, settled, identity, registry, state):
         registry.tidy()
@@ -67,7 +69,7 @@ def _retrain(settings: Settings, settled: Settled, registry: Registry, lease: Le
     settings = _in_mode_of(current, settings)
     if current is not None and previous is not None and settings.retrain.regimes:
         watch(Status("drift"))
-        selection = select(current, registry.version(previous), settled.shards, settings.data)
+        selection = select(current, registry.version(previous), settled.shards, settings.data, settings.run.device)
     else:
         selection = everything(settled.shards)
     regime, notes = selection.regime, [*selection.notes, *selection.regime.lines()]
@@ -122,8 +124,8 @@ def _why_not(settings: Settings, settled: Settled, identity: str, registry: Regi
         return f"this data gave {undone[-1]}, which was rolled back"
     if storage.exists(rejection := registry.rejected(f"{identity}.json")):
         return f"this data was rejected: see {rejection}"
-    listed = json.loads(storage.read(registry.version(state.latest.version, "shards.json")))["shards"]
-    if {shard["url"] for shard in listed} & {shard.url for shard in settled.waiting}:
+    listed = shards_of(registry.version(state.latest.version)) or ()
+    if {shard.url for shard in listed} & {shard.url for shard in settled.waiting}:
         return f"a shard that {state.latest.version} was trained on is being written again"
     return None
 

@@ -1,10 +1,13 @@
 """From what the user typed to a fixed list of shards."""
 
 import hashlib
+import json
 import re
 import zlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -31,6 +34,10 @@ class Shard(BaseModel):
     """What a manifest promises."""
     verbatim: bool = Field(False, exclude=True)
     """Whether `lcm import table` wrote it, and so has already told numbers, categories and ids apart."""
+    checksum: int | None = None
+    """Of a remote shard's contents, once they have been read."""
+    known_as: str | None = None
+    """What stands for `stamp` in fingerprints: the stamp under which the same contents were first seen."""
 
 
 class Settled(NamedTuple):
@@ -74,6 +81,26 @@ def fingerprint(shards: Sequence[Shard | storage.File]) -> str:
     """A digest of the shards' names and contents, which a new time or folder does not change."""
     with ThreadPoolExecutor(_THREADS) as pool:
         return hashlib.sha256("\n".join(sorted(pool.map(_digest, shards))).encode()).hexdigest()[:32]
+
+
+def recognise(shards: Sequence[Shard], runs: Iterable[str]) -> tuple[Shard, ...]:
+    """The shards, with the fingerprint that they had in these runs if their contents are the same.
+
+    A multipart or encrypted upload gets a new ETag for the same bytes. Only a remote shard that has the name and size
+    of an earlier one, and another stamp or none, is downloaded to compare. Of the runs, the newest comes first.
+    """
+    earlier = defaultdict[tuple[str, int], list[Shard]](list)
+    if not all(storage.is_local(shard.url) for shard in shards):
+        for shard in (shard for run in runs for shard in shards_of(run) or () if not storage.is_local(shard.url)):
+            earlier[storage.name(shard.url), shard.size].append(shard)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return tuple(pool.map(_recognise, shards, [earlier[storage.name(each.url), each.size] for each in shards]))
+
+
+def shards_of(run: str) -> list[Shard] | None:
+    """The shards to which a run is bound. One that was saved from Python lists none."""
+    stored = storage.read_optional(storage.join(run, "shards.json"))
+    return None if stored is None else [Shard.model_validate(shard) for shard in json.loads(stored)["shards"]]
 
 
 def true_graph(shards: Sequence[Shard]) -> Graph | None:
@@ -131,10 +158,35 @@ def _is_whole(shard: Shard) -> bool:
     return now is not None and (now.size, now.stamp) == (shard.size, shard.stamp)
 
 
+def _recognise(shard: Shard, earlier: Sequence[Shard]) -> Shard:
+    if storage.is_local(shard.url) or shard.known_as is not None:
+        return shard
+    same = [old for old in earlier if old.stamp == shard.stamp != ""]
+    checksum, compared = shard.checksum, [old for old in earlier if old.checksum is not None]
+    if compared and not same:
+        checksum = _checksum(shard) if checksum is None else checksum
+        same = [old for old in compared if old.checksum == checksum]
+    elif not same:
+        same = [old for old in earlier if not old.stamp]  # Nothing but their names and sizes was recorded.
+    known_as = _stamp(same[0]) if same else f"crc-{checksum}" if compared and not shard.stamp else None
+    return shard.model_copy(update={"known_as": known_as})
+
+
+def _checksum(shard: Shard) -> int:
+    with Archive(shard.url, shard.size) as archive, suppress(Damage):
+        for member in archive.members():
+            archive.discard(member)
+    return archive.checksum
+
+
+def _stamp(shard: Shard | storage.File) -> str:
+    return shard.known_as if isinstance(shard, Shard) and shard.known_as is not None else shard.stamp
+
+
 def _digest(shard: Shard | storage.File) -> str:
-    """An ETag follows the contents. A local file has only a time, so its bytes are read."""
+    """A remote file's stamp stands for its contents. A local file has only a time, so its bytes are read."""
     if not storage.is_local(shard.url):
-        return f"{storage.name(shard.url)!a} {shard.size} {shard.stamp}"
+        return f"{storage.name(shard.url)!a} {shard.size} {_stamp(shard)}"
     checksum = 0
     with storage.stream(shard.url, shard.size) as file:
         while data := file.read(2**20):

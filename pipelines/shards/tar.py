@@ -47,7 +47,10 @@ class Member(NamedTuple):
 
 
 class Archive:
-    """Random access to a tar, plain or gzipped. Any but a plain local one passes through a temporary file."""
+    """Random access to a tar, plain or gzipped. Any but a plain local one passes through a temporary file.
+
+    `checksum` is the CRC-32 of what has passed so, and thus of the whole archive once its members are listed.
+    """
 
     def __init__(self, url: str, size: int) -> None:
         self._closing = ExitStack()
@@ -55,6 +58,7 @@ class Archive:
         zipped = stream.peek(2)[:2] == GZIP_MAGIC
         self._file: IO[bytes] = stream
         self._unwanted = range(0)
+        self.checksum = 0
         self._source: gzip.GzipFile | IO[bytes] | None = None
         self._length = os.fstat(stream.fileno()).st_size if storage.is_local(url) and not zipped else 0
         if zipped or not storage.is_local(url):
@@ -168,6 +172,7 @@ class Archive:
         try:
             while self._source and self._length < length and (data := self._source.read(2**20)):
                 start, self._length = self._length, self._length + len(data)
+                self.checksum = zlib.crc32(data, self.checksum)
                 if start in self._unwanted and self._length in self._unwanted:
                     self._file.seek(self._length)
                 else:

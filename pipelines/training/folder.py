@@ -19,7 +19,7 @@ from lcm.runs import MODEL, RunRecord
 from pipelines import storage
 from pipelines.config_files import apply_file
 from pipelines.settings import Settings, differences, to_yaml
-from pipelines.shards.listing import Shard, fingerprint
+from pipelines.shards.listing import Shard, fingerprint, recognise, shards_of
 
 if TYPE_CHECKING:
     from lcm.model import Model
@@ -29,7 +29,7 @@ DATA_FOLDER = "data"
 """The one name in a run's folder that is never written by training. The demo keeps its scenes there."""
 
 _MOST_DIFFERENCES = 8
-_fingerprint = functools.lru_cache(maxsize=4)(fingerprint)  # It reads from every shard.
+_fingerprint = functools.lru_cache(maxsize=4)(fingerprint)  # It reads every local shard.
 
 
 class RunFolder:
@@ -107,7 +107,7 @@ class RunFolder:
         if record.status == "training" and not self.trained and not self.checkpoints():
             return None  # Nothing was learnt, so there is nothing to protect.
         changes = differences(record.settings, settings.decisive())
-        if shards is not None and record.fingerprint != _fingerprint(tuple(shards)):
+        if shards is not None and record.fingerprint != _fingerprint(recognise(shards, [self.url])):
             changes += self._changed_shards(shards)
         if record.origin != origin:
             changes.append("it started from another model")
@@ -126,13 +126,14 @@ class RunFolder:
 
     def claim(self, settings: Settings, data: "Prepared", origin: str | None = None) -> RunRecord:
         """Start the run, or take it over. A finished run is left as it is."""
-        earlier = self.check(settings, data.shards, origin)
+        shards = recognise(data.shards, [self.url])
+        earlier = self.check(settings, shards, origin)
         if earlier and earlier.status == "finished":
             return earlier
         record = earlier or RunRecord(
             owner="",
             settings=settings.decisive(),
-            fingerprint=_fingerprint(tuple(data.shards)),
+            fingerprint=_fingerprint(shards),
             origin=origin,
             supervision=data.schema.supervision,
             scenes={str(part): count for part, count in data.counts.items()},
@@ -141,7 +142,7 @@ class RunFolder:
         record.owner = secrets.token_hex(8)
         self._write(record)
         storage.write(self.path("config.yaml"), to_yaml(settings).encode())
-        self._write_list("shards", data.shards)
+        self._write_list("shards", shards)
         if data.skipped:
             self._write_list("skipped", data.skipped)
         return record
@@ -168,10 +169,9 @@ class RunFolder:
         storage.write(self.path(f"{name}.json"), json.dumps(content, indent=1).encode())
 
     def _changed_shards(self, shards: Sequence[Shard]) -> list[str]:
-        if (stored := storage.read_optional(self.path("shards.json"))) is None:
+        if (listed := shards_of(self.url)) is None:
             return ["it was saved from Python"]
-        listed = json.loads(stored)["shards"]
-        before = {(storage.name(shard["url"]), shard["size"]) for shard in listed}
+        before = {(storage.name(shard.url), shard.size) for shard in listed}
         after = {(storage.name(shard.url), shard.size) for shard in shards}
         old, new = {name for name, _ in before - after}, {name for name, _ in after - before}
         changes = [

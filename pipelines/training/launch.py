@@ -5,6 +5,7 @@ Ray Train's own retries cannot tell a lost worker from a bug, so they are off, a
 
 import hashlib
 import os
+import re
 import tempfile
 import threading
 import time
@@ -32,6 +33,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from lcm.data.sources import Source
 from lcm.distributed import Communicator, ProcessGroup, SingleProcess
 from lcm.errors import InputError
+from pipelines.devices import usable
 from pipelines.resources import embedded
 from pipelines.training.backend import Register, Rendezvous
 from pipelines.training.folder import RunFolder
@@ -58,6 +60,8 @@ _LOSSES = (
     ray.exceptions.ObjectLostError,
     ray.exceptions.WorkerCrashedError,
 )
+_HANG_UP = re.compile("closed by (remote )?peer|reset by peer|broken pipe|socket (unexpectedly )?closed", re.IGNORECASE)
+_NCCL_HANG_UP = re.compile("ncclRemoteError|remote process exit")
 
 
 def launch(job: Job, data: "Prepared", plan: Plan, watch: Watch = unwatched, body: Body = fit) -> Any:
@@ -164,25 +168,30 @@ def _relay(result: Future[Result], board: ActorHandle, watch: Watch, wait_minute
 
 def _work(job: Job, data: "Prepared", plan: Plan, board: ActorHandle, body: Body) -> Any:
     context = get_context()
-    rank, size, device = context.get_world_rank(), context.get_world_size(), get_device()
+    rank, size = context.get_world_rank(), context.get_world_size()
+    device = usable(get_device(), job.settings.run.device)
     torch.set_num_threads(plan.threads)
-    if device.type == "cuda" and torch.cuda.is_available():
-        torch.cuda.set_device(device)
-    elif job.settings.run.device == "gpu":
-        raise InputError("run.device = gpu, but the torch that is installed on the workers cannot use one")
-    else:
-        device = torch.device("cpu")
     report = Poster(board) if rank == 0 else unwatched
+    met = False
     try:
         comm = ProcessGroup(device) if size > 1 else SingleProcess()
         report(Status("workers", detail=f"{_whereabouts(comm)} ({device.type})"))
+        met = True
         return body(job, data.source(rank, size), comm, device, report)
     except RuntimeError as error:
-        # A worker's peers notice that it is gone before Ray does, and gloo tells them with a plain RuntimeError.
-        origin = traceback.extract_tb(error.__traceback__)[-1]
-        if "torch/distributed/" in origin.filename or origin.name == ProcessGroup.sum_during.__name__:
+        if peer_is_gone(error, met):
             raise WorkersLost(str(error)) from error
         raise
+
+
+def peer_is_gone(error: RuntimeError, met: bool) -> bool:
+    """A worker's peers notice that it is gone before Ray does. Only the text tells that from other errors.
+
+    Until the workers have `met` in a first collective, NCCL says the same of a wrong interface as of a dead peer.
+    """
+    origin = traceback.extract_tb(error.__traceback__)[-1]
+    collective = "torch/distributed/" in origin.filename or origin.name == ProcessGroup.sum_during.__name__
+    return collective and bool(_HANG_UP.search(str(error)) or (met and _NCCL_HANG_UP.search(str(error))))
 
 
 def _whereabouts(comm: Communicator) -> str:

@@ -1,6 +1,7 @@
 """How many workers a run gets and what each one holds, decided before Ray could wait for ever on a wish."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +11,14 @@ import yaml
 
 from lcm.errors import InputError
 from pipelines.resources import cores, embedded
-from pipelines.run_settings import RunSettings
+from pipelines.run_settings import Device, RunSettings
 
 LAUNCHER_CONFIG = "~/ray_bootstrap_config.yaml"
 """Where `ray up` leaves the cluster's description on its head."""
 
 _MOST_CPUS = 8  # More threads hardly speed up a step, and other jobs may need the rest of a large node.
 _CPUS_PER_GPU = 2
+_APPLE = re.compile(r"accelerator_type:(M\d(?!\d)|Apple)")  # M4-Pro is Apple's, and M60 NVIDIA's.
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def plan(run: RunSettings) -> Plan:
 
 def plan_machine(run: RunSettings, node: Node, real_cores: int) -> Plan:
     """On an embedded Ray, a worker holds one logical CPU, and its threads are its share of the real cores."""
-    gpus = _gpus_per_worker(run, [node])
+    gpus = _gpus_per_worker(run.device, [node])
     workers = run.workers or (node.gpus if gpus else 1)
     _require(workers, places([Node(node.cpus - 1, node.gpus)], 1, gpus), gpus, "this machine")
     asked = os.environ.get("OMP_NUM_THREADS", "")
@@ -66,7 +68,7 @@ def plan_machine(run: RunSettings, node: Node, real_cores: int) -> Plan:
 
 def plan_cluster(run: RunSettings, up: Sequence[Node], possible: Sequence[Node]) -> Plan:
     """Workers get as many CPUs as the nodes that are up can give them all, or else the nodes that can be started."""
-    gpus = _gpus_per_worker(run, possible)
+    gpus = _gpus_per_worker(run.device, possible)
     workers = run.workers or max(1, gpus * places(up, 1, 1))
     _require(workers, places(possible, 1, gpus), gpus, "this cluster")
     pools = [up, possible] if gpus else [up, [node for node in possible if not node.gpus], possible]
@@ -74,6 +76,12 @@ def plan_cluster(run: RunSettings, up: Sequence[Node], possible: Sequence[Node])
     most = run.threads or (_CPUS_PER_GPU if gpus else _MOST_CPUS)
     cpus = max(cpus for cpus in range(1, most + 1) if places(pool, cpus, gpus) >= workers)
     return Plan(workers, min(run.min_workers, workers), cpus, gpus, run.threads or cpus)
+
+
+def inference_gpus(device: Device, images: bool) -> int:
+    """How many GPUs may apply a model."""
+    pool = nodes() if device == "gpu" else nodes_up() if images else []
+    return _gpus_per_worker(device, pool) * places(pool, 1, 1)
 
 
 def nodes_up() -> list[Node]:
@@ -104,7 +112,9 @@ def launchable(config: dict[str, Any], up: Sequence[Node]) -> list[Node]:
 
 
 def _node(resources: dict[str, float], count: int = 1) -> Node:
-    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), count)
+    """Ray counts an Apple chip as a GPU, but only CUDA is used."""
+    gpus = 0 if any(map(_APPLE.match, resources)) else int(resources.get("GPU", 0))
+    return Node(int(resources.get("CPU", 0)), gpus, count)
 
 
 def places(pool: Sequence[Node], cpus: int, gpus: int) -> int:
@@ -112,11 +122,11 @@ def places(pool: Sequence[Node], cpus: int, gpus: int) -> int:
     return sum(node.count * min(node.cpus // cpus, node.gpus if gpus else node.cpus) for node in pool)
 
 
-def _gpus_per_worker(run: RunSettings, pool: Sequence[Node]) -> int:
+def _gpus_per_worker(device: Device, pool: Sequence[Node]) -> int:
     available = places(pool, 1, 1) > 0
-    if run.device == "gpu" and not available:
+    if device == "gpu" and not available:
         raise InputError("run.device = gpu, but Ray has no GPU and can start none")
-    return int(available and run.device != "cpu")
+    return int(available and device != "cpu")
 
 
 def _require(workers: int, room: int, gpus: int, where: str) -> None:

@@ -17,6 +17,7 @@ from ray._private.node import Node  # noqa: E402
 from ray.cluster_utils import Cluster  # noqa: E402
 
 from pipelines import storage  # noqa: E402
+from pipelines.data.mapping import map_shards  # noqa: E402
 from pipelines.data.prepared import prepare  # noqa: E402
 from pipelines.generate import generate  # noqa: E402
 from pipelines.settings import Settings, override  # noqa: E402
@@ -42,6 +43,11 @@ def main(folder):
     data, placement = prepare(list_shards(f"{folder}/scenes"), settings.data), plan(settings.run)
     found = {"backend": placement.backend}
     launch(Job(settings, data.schema, folder), data, placement, body=lambda *_: note("workers"))
+
+    def count(name, batches):
+        return len(ray.get_gpu_ids()), sum(len(batch.keys) for batch in batches)
+
+    found["inference"] = map_shards(count, data.shards, data.schema, settings.data, gpus=2).results
     with patch.object(sweep, "run_trial", trial), patch.object(sweep, "ranked"), patch.object(sweep, "write_results"):
         sweep.sweep(settings, f"{folder}/scenes", f"{folder}/sweep")
     print(json.dumps(found | {kind: storage.children(f"{folder}/{kind}") for kind in ("workers", "trials")}))

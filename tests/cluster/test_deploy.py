@@ -61,6 +61,7 @@ def test_kuberay_jobs_hold_a_valid_command_and_the_gpus_for_it(name, command):
         for limits in [group["template"]["spec"]["containers"][0]["resources"]["limits"]]
     ]
     assert plan_cluster(settings.run, nodes, nodes).backend == "nccl"
+    assert settings.run.device == "gpu", "or a job with too old a driver holds GPUs and trains on the CPU"
 
 
 def test_the_policy_lets_the_scheduled_job_write_its_registry_and_not_the_scenes():
@@ -75,3 +76,10 @@ def test_the_policy_lets_the_scheduled_job_write_its_registry_and_not_the_scenes
     assert allowed(arguments.data) == {"s3:GetObject"}
     assert allowed(arguments.out) >= {"s3:GetObject", "s3:PutObject", "s3:DeleteObject"}
     assert allowed("s3://BUCKET") == set()
+    assert allowed("s3://BUCKET/configs") == {"s3:GetObject"}
+
+
+def test_the_head_may_create_the_role_that_spot_instances_need_and_no_other():
+    statements = json.loads((DEPLOY / "head-policy.json").read_text())["Statement"]
+    (creating,) = (each for each in statements if "iam:CreateServiceLinkedRole" in each["Action"])
+    assert [resource.rpartition("/")[2] for resource in creating["Resource"]] == ["AWSServiceRoleForEC2Spot"]

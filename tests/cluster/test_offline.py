@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 APART = ["unshare", "--user", "--map-root-user", "--net"]
@@ -58,3 +59,17 @@ def test_the_demo_on_two_workers_neither_contacts_nor_listens_on_an_outside_addr
     assert "fg_ari" in json.loads((tmp_path / "run/metrics.json").read_text())
     tasks = {"generate", "read", "start", "workers", "perceive", "relax", "search", "joint", "score"}
     assert {line.split()[1] for line in log.splitlines()} <= tasks, "Ray's own logs must not reach the user"
+
+
+def test_a_killed_command_leaves_no_process_and_no_folder():
+    script = "from cluster.session import connect\nwith connect('local'):\n    input('ready\\n')"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as command:
+        assert command.stdout.readline() == b"ready\n"
+        left = psutil.Process(command.pid).children(recursive=True)
+        (reaper,) = (each for each in left if "reaper.py" in " ".join(each.cmdline()))
+        folder, *agents = reaper.cmdline()[3:]
+        assert Path(folder).is_dir()
+        command.kill()
+    assert len(agents) >= 2
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(left, 30)[1])
+    assert not Path(folder).exists()

@@ -1,3 +1,4 @@
+import os
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -7,8 +8,11 @@ import pytest
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.data.decoding import Piece, Reading, read_piece
+from pipelines.data.prepared import prepare
 from pipelines.data.settings import DataSettings
+from pipelines.settings import Settings
 from pipelines.shards.listing import list_shards, settled_shards
+from pipelines.training.folder import RunFolder
 
 
 class Terse(SimpleHTTPRequestHandler):
@@ -50,3 +54,15 @@ def test_links_that_lead_out_of_a_folder_are_not_followed(site, tmp_path):
     links = ["../", "/", "?C=N;O=D", "#top", "/data/a-1.tar", "./more/", "/elsewhere/c.tar"]
     (tmp_path / "data/index.html").write_text("".join(f'<a href="{link}">x</a>' for link in links))
     assert keys(site) == ["s1", "s2"]
+
+
+def test_a_replaced_shard_of_the_same_size_is_other_data_whatever_the_server_tells(ray_session, site, tmp_path):
+    folder, path = RunFolder(str(tmp_path / "run")), tmp_path / "data/a-1.tar"
+    folder.claim(Settings(), prepare(list_shards(site), DataSettings()))
+    storage.write(folder.checkpoint(1), b"")
+    os.utime(path, (1e9, 1e9))
+    assert folder.check(Settings(), list_shards(site))
+    path.write_bytes(path.read_bytes().replace(b"cube", b"cone"))
+    os.utime(path, (2e9, 2e9))
+    with pytest.raises(InputError, match="other contents"):
+        folder.check(Settings(), list_shards(site))

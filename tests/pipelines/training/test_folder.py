@@ -1,10 +1,14 @@
+import json
+
 import pytest
 
 from lcm.errors import InputError
 from lcm.model import Model
 from pipelines import storage
+from pipelines.data.prepared import prepare
 from pipelines.settings import override
 from pipelines.shards.listing import list_shards
+from pipelines.shards.tar import pack
 from pipelines.training.folder import RunFolder
 
 
@@ -72,3 +76,26 @@ def test_only_the_latest_claim_can_finish(begun, quick, small):
     begun.finish(second)
     assert begun.claim(quick, small).owner == second
     assert begun.finished
+
+
+def test_a_shard_that_is_uploaded_again_in_parts_is_known_by_its_contents(ray_session, handmade, quick, s3, s3_server):
+    def upload(data):
+        bucket = {"Bucket": s3.removeprefix("s3://"), "Key": "data/a.tar"}
+        upload = bucket | {"UploadId": s3_server.call_s3("create_multipart_upload", **bucket)["UploadId"]}
+        tag = s3_server.call_s3("upload_part", **upload, PartNumber=1, Body=data)["ETag"]
+        parts = {"Parts": [{"ETag": tag, "PartNumber": 1}]}
+        s3_server.call_s3("complete_multipart_upload", **upload, MultipartUpload=parts)
+        return list_shards(f"{s3}/data")
+
+    whole = pack([(name, json.dumps(record).encode()) for name, record in handmade.members(range(9), images=False)])
+    storage.write(f"{s3}/data/a.tar", whole)
+    first, folder = list_shards(f"{s3}/data"), RunFolder(f"{s3}/run")
+    record = folder.claim(quick, prepare(first, quick.data))
+    storage.write(folder.checkpoint(1), b"")
+    again = upload(whole)
+    assert again[0].stamp != first[0].stamp
+    assert folder.check(quick, again) == record
+    assert folder.claim(quick, prepare(again, quick.data)).fingerprint == record.fingerprint
+    assert folder.check(quick, again).fingerprint == record.fingerprint
+    with pytest.raises(InputError, match="other contents"):
+        folder.check(quick, upload(whole.replace(b"cube", b"cone")))

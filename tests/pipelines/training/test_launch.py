@@ -8,7 +8,7 @@ import torch
 
 from pipelines.settings import override
 from pipelines.training.job import Job
-from pipelines.training.launch import WorkersLost, launch
+from pipelines.training.launch import WorkersLost, launch, peer_is_gone
 from pipelines.training.placement import Plan
 
 TWO = Plan(workers=2, min_workers=2, cpus=1, gpus=0, threads=1)
@@ -59,3 +59,22 @@ def test_workers_that_never_come_are_not_awaited_for_ever(tmp_path, quick, small
     job = Job(override(quick, {"run.wait_minutes": 0.02}), small.schema, str(tmp_path))
     with pytest.raises(WorkersLost, match="no room"):
         launch(job, small, Plan(workers=1, min_workers=1, cpus=10_000, gpus=0, threads=1))
+
+
+@pytest.mark.parametrize(
+    ("text", "met", "gone"),
+    [
+        ("[gloo/transport/tcp/pair.cc:547] Connection closed by peer [10.0.0.2]:4021", False, True),
+        ("NCCL error: ncclRemoteError: A call failed possibly due to a network error", True, True),
+        ("NCCL error: ncclRemoteError: socketStartConnect: Connection refused", False, False),
+        ("NCCL error: ncclSystemError: Error while creating shared memory segment /dev/shm/nccl-x", True, False),
+        ("NCCL error: ncclInternalError: Bootstrap : no socket interface found", False, False),
+    ],
+)
+def test_of_the_errors_of_a_collective_only_a_hang_up_is_a_loss(text, met, gone):
+    def sum_during():
+        raise torch.distributed.DistBackendError(text)
+
+    with pytest.raises(RuntimeError) as failure:
+        sum_during()
+    assert peer_is_gone(failure.value, met) == gone

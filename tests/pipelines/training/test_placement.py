@@ -1,8 +1,9 @@
 import pytest
+import ray
 
 from lcm.errors import InputError
 from pipelines.run_settings import RunSettings
-from pipelines.training.placement import Node, Plan, launchable, plan_cluster, plan_machine
+from pipelines.training.placement import Node, Plan, inference_gpus, launchable, nodes_up, plan_cluster, plan_machine
 
 GPU_CLUSTER = [Node(0), Node(8), Node(4, 1, count=2)]
 
@@ -46,3 +47,23 @@ def test_own_machines_that_have_not_joined_yet_count():
     kinds = {"host": {"resources": {}, "max_workers": 2}}
     config = {"max_workers": 2, "head_node_type": "host", "available_node_types": kinds}
     assert launchable(config, [Node(4)]) == [Node(4), Node(4, count=2)]
+
+
+def with_gpus(monkeypatch, kind):
+    resources = {"CPU": 8, "GPU": 2, f"accelerator_type:{kind}": 1}
+    monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": resources, "Labels": {"lcm-cores": "8"}}])
+
+
+@pytest.mark.parametrize(("kind", "gpus"), [("M1", 0), ("M4-Pro", 0), ("M60", 2), ("H100", 2)])
+def test_an_apple_chip_is_no_gpu(monkeypatch, kind, gpus):
+    with_gpus(monkeypatch, kind)
+    assert nodes_up() == [Node(8, gpus)]
+
+
+def test_inference_heeds_the_device(monkeypatch):
+    with_gpus(monkeypatch, "T4")
+    assert [inference_gpus(device, images=True) for device in ("auto", "cpu", "gpu")] == [2, 0, 2]
+    assert [inference_gpus(device, images=False) for device in ("auto", "cpu", "gpu")] == [0, 0, 2]
+    with_gpus(monkeypatch, "M1")
+    with pytest.raises(InputError, match="no GPU"):
+        inference_gpus("gpu", images=True)
