@@ -9,13 +9,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from lcm.errors import InputError
+from pipelines.ray_internals import init_offline
 from pipelines.resources import CORES_LABEL, machine_cores
 
 SPARE_CPUS = 4
@@ -93,29 +93,18 @@ def _embed(verbose: bool) -> Iterator[None]:
     os.environ.setdefault("RAY_enable_metrics_collection", "0")
     os.environ.setdefault("REPORTER_UPDATE_INTERVAL_MS", "60000")
     import ray
-    from ray._private import node, ray_constants
 
-    ray_constants.ENABLE_RAY_CLUSTER = False  # In case the caller imported Ray first.
     temp = tempfile.gettempdir()
     folder = tempfile.mkdtemp(prefix="lcm-", dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp")
     try:
-        # Even with the dashboard off, Ray starts its process, which probes the cloud metadata addresses. No flag
-        # prevents that. Neither it nor the autoscaler has any work on one machine, so they are not started.
-        with (
-            patch.object(node.Node, "start_api_server"),
-            patch.object(node.Node, "start_monitor"),
-            nullcontext() if verbose else patch.object(node.Node, "start_log_monitor"),
-        ):
-            ray.init(
-                "local",
-                num_cpus=machine_cores() + SPARE_CPUS,
-                num_gpus=0 if sys.platform == "darwin" or version("torch").endswith("+cpu") else None,
-                labels={CORES_LABEL: str(machine_cores())},
-                include_dashboard=False,
-                log_to_driver=verbose,
-                logging_level=logging.INFO if verbose else logging.ERROR,
-                _temp_dir=folder,
-            )
+        init_offline(
+            folder,
+            logs=verbose,
+            num_cpus=machine_cores() + SPARE_CPUS,
+            num_gpus=0 if sys.platform == "darwin" or version("torch").endswith("+cpu") else None,
+            labels={CORES_LABEL: str(machine_cores())},
+            logging_level=logging.INFO if verbose else logging.ERROR,
+        )
         with _reaper(folder, keep=verbose):
             yield
     finally:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import ray
 from ray import cloudpickle
 
+from pipelines.ray_internals import hasten_data
 from pipelines.resources import cores, embedded
 
 Item = TypeVar("Item")
@@ -42,12 +43,10 @@ def run_tasks(
     Tasks that a worker or a trial asks for reserve no CPU: none may be left, and it waits for them anyway.
     """
     import ray.data  # This takes seconds, which `run_here` saves.
-    from ray.data._internal.execution.resource_manager import ResourceManager
 
     if not items:
         return
-    # A pass begins with no resources reserved, and runs one task at a time until it looks again: by default, 1 s later.
-    ResourceManager.GLOBAL_LIMITS_UPDATE_INTERVAL_S = 0.01  # type: ignore[assignment]
+    hasten_data()
     logging.getLogger("ray.data").setLevel(logging.getLogger("ray").getEffectiveLevel())
 
     def task(numbers: pa.Table) -> Iterator[pa.Table]:

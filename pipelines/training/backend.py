@@ -10,10 +10,23 @@ from typing import Any
 import psutil
 import ray
 from ray.actor import ActorHandle
+from ray.train import UserCallback
 from ray.train.backend import Backend, BackendConfig
-from ray.train.v2._internal.execution.callback import ControllerCallback
+
+from pipelines.ray_internals import train_errors
+from pipelines.training.status import Status
+
+STARTED, LOST = "started", "lost"
+"""What the controller posts of a group of workers. It may post a loss more than once."""
 
 _PATIENCE = timedelta(minutes=30)  # of a collective; a dead peer is noticed much sooner, by Ray
+
+
+class WorkersLost(Exception):
+    """Workers or their nodes went away, or never came."""
+
+
+_LOSSES = (WorkersLost, ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.WorkerCrashedError)
 
 
 @dataclass
@@ -23,6 +36,7 @@ class Rendezvous(BackendConfig):
     backend: str
     folder: str | None
     """On one machine, workers meet in a file here: torch's TCP store would listen on all addresses, open to anyone."""
+    board: ActorHandle
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -34,21 +48,26 @@ class _Backend(Backend):
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         size, folder = len(worker_group), backend_config.folder
-        if size == 1:
-            return
-        store = f"file://{folder}/{secrets.token_hex(8)}" if folder else worker_group.execute_single(0, _tcp_store)
-        join = worker_group.execute_single_async
-        ray.get([join(rank, _join, backend_config.backend, store, rank, size) for rank in range(size)])
+        if size > 1:
+            store = f"file://{folder}/{secrets.token_hex(8)}" if folder else worker_group.execute_single(0, _tcp_store)
+            join = worker_group.execute_single_async
+            ray.get([join(rank, _join, backend_config.backend, store, rank, size) for rank in range(size)])
+        ray.get(backend_config.board.post.remote(Status(STARTED)))
 
 
-class Register(ControllerCallback):
-    """Leaves the controller's handle on the noticeboard. Ray Train gives the driver no other way to stop a run."""
+@dataclass
+class Triage(UserCallback):
+    """`FailureConfig` retries any error of a worker, and none of the controller. So a bug is raised again here."""
 
-    def __init__(self, board: ActorHandle) -> None:
-        self.board = board
+    board: ActorHandle
 
-    def after_controller_start(self, train_run_context: Any) -> None:
-        self.board.register.remote(ray.get_runtime_context().current_actor)
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        errors = list(worker_exceptions.values())
+        if not any(isinstance(error, train_errors()) for error in errors):  # A death explains its peers' errors.
+            for error in errors:
+                if not isinstance(error, _LOSSES):
+                    raise error
+        ray.get(self.board.post.remote(Status(LOST, detail=str(errors[0]))))
 
 
 def _tcp_store() -> str:

@@ -5,6 +5,7 @@ import time
 import ray
 from ray.actor import ActorHandle
 
+from pipelines.ray_internals import abort
 from pipelines.training.status import Status
 
 POST_SECONDS = 1.0
@@ -28,7 +29,7 @@ class Noticeboard:
 
     def stop_controller(self) -> None:
         if self._controller is not None:
-            self._controller.abort.remote()
+            abort(self._controller)
 
 
 class Poster:

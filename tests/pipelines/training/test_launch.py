@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import time
@@ -6,53 +7,53 @@ import traceback
 import pytest
 import torch
 
+from pipelines import storage
 from pipelines.settings import override
+from pipelines.training.backend import LOST, STARTED, WorkersLost
+from pipelines.training.folder import RunFolder
 from pipelines.training.job import Job
-from pipelines.training.launch import WorkersLost, launch, peer_is_gone
+from pipelines.training.launch import Attempts, launch, peer_is_gone
 from pipelines.training.placement import Plan
+from pipelines.training.status import Status
 
 TWO = Plan(workers=2, min_workers=2, cpus=1, gpus=0, threads=1)
 
 
-def test_a_killed_worker_is_replaced(tmp_path, quick, small):
-    def body(job, source, comm, device, report):
-        if comm.rank == 1 and not (tmp_path / "killed").exists():
-            (tmp_path / "killed").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return comm.gather(torch.tensor([sum(map(len, source.scan("train", 64)))])).tolist()
-
-    seen = []
-    shares = launch(Job(quick, small.schema, str(tmp_path)), small, TWO, seen.append, body)
-    assert sum(shares) == small.counts["train"]
-    assert abs(shares[0] - shares[1]) <= 1
-    assert [status.task for status in seen].count("recover") == 1
-
-
-def test_a_peer_that_hangs_up_while_gradients_travel_counts_as_lost(tmp_path, quick, small):
-    """The peer stays alive, so the news comes from the collective and not from Ray."""
+def test_lost_workers_are_replaced_and_a_bug_ends_the_run(tmp_path, quick, small):
+    """The second worker is killed. The next hangs up but stays alive, so Ray has no news. The third has a bug."""
 
     def body(job, source, comm, device, report):
+        shares = comm.gather(torch.tensor([sum(map(len, source.scan("train", 64)))])).tolist()
         if comm.rank == 1:
-            torch.distributed.destroy_process_group()
-            time.sleep(60)
+            attempt = len(list(tmp_path.glob("attempt*")))
+            (tmp_path / f"attempt{attempt}").write_text(json.dumps(shares))
+            if attempt == 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+            if attempt == 1:
+                torch.distributed.destroy_process_group()
+                time.sleep(60)
+            torch.zeros(2) @ torch.zeros(3)
         comm.sum_during(torch.ones(1), lambda: None)
 
-    with pytest.raises(WorkersLost):
-        launch(Job(override(quick, {"run.max_failures": 0}), small.schema, str(tmp_path)), small, TWO, body=body)
-
-
-def test_a_bug_on_one_worker_is_not_retried(tmp_path, quick, small):
-    def body(job, source, comm, device, report):
-        if comm.rank == 1:
-            with (tmp_path / "attempts").open("a") as attempts:
-                attempts.write("x")
-            torch.zeros(2) @ torch.zeros(3)
-        comm.sum(torch.ones(1))
-
+    seen = []
     with pytest.raises(RuntimeError, match="inconsistent tensor size") as failure:
-        launch(Job(quick, small.schema, str(tmp_path)), small, TWO, body=body)
-    assert (tmp_path / "attempts").read_text() == "x"
+        launch(Job(quick, small.schema, str(tmp_path)), small, TWO, seen.append, body)
     assert ", in body" in "".join(traceback.format_exception(failure.value))
+    assert [status.task for status in seen].count("recover") == 2
+    attempts = [json.loads(path.read_text()) for path in tmp_path.glob("attempt*")]
+    half = small.counts["train"] // 2
+    assert attempts == [[small.counts["train"] - half, half]] * 3
+
+
+def test_only_losses_with_no_checkpoint_between_them_add_up(tmp_path, quick, small):
+    seen, loss = [], [Status(STARTED), Status(LOST, detail="node gone"), Status(LOST)]
+    follow = Attempts(Job(override(quick, {"run.max_failures": 1}), small.schema, str(tmp_path)), TWO, seen.append)
+    follow(loss)
+    storage.write(RunFolder(str(tmp_path)).checkpoint(7), b"")
+    follow(loss)
+    assert seen[-1] == Status("resume", detail="from step 7")
+    with pytest.raises(WorkersLost, match=r"2 times in a row \(node gone\)"):
+        follow(loss)
 
 
 def test_workers_that_never_come_are_not_awaited_for_ever(tmp_path, quick, small):
