@@ -31,6 +31,13 @@ def hasten_data() -> None:
     ResourceManager.GLOBAL_LIMITS_UPDATE_INTERVAL_S = 0.01  # type: ignore[assignment]
 
 
+def start_coordinator() -> None:
+    """Ray Train's controller starts this actor and waits for it. Begun first, it loads while the controller does."""
+    from ray.data._internal.cluster_autoscaler import default_autoscaling_coordinator
+
+    default_autoscaling_coordinator.get_or_create_autoscaling_coordinator()
+
+
 def train_errors() -> type[Exception]:
     """The base of what Ray Train says of a worker that died or stopped answering."""
     from ray.train.v2._internal.exceptions import RayTrainError

@@ -21,7 +21,7 @@ from lcm.data.sources import Source
 from lcm.distributed import Communicator, ProcessGroup, SingleProcess
 from pipelines.background import in_background
 from pipelines.devices import usable
-from pipelines.ray_internals import adapt_trainer, controller_callback
+from pipelines.ray_internals import adapt_trainer, controller_callback, start_coordinator
 from pipelines.resources import embedded
 from pipelines.training.backend import LOST, STARTED, Rendezvous, Triage, WorkersLost
 from pipelines.training.folder import RunFolder
@@ -101,6 +101,7 @@ def _trainer(work: Callable[[], Any], out: str, plan: Plan, board: ActorHandle, 
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "20")
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", str(int(not alone)))
+    start_coordinator()
     # Type checkers see the first version of Ray Train under these names.
     workers: Any = plan.workers if plan.min_workers == plan.workers else (plan.min_workers, plan.workers)
     callbacks: list[Any] = [Triage(board), controller_callback(board)]

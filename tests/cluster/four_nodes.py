@@ -6,7 +6,7 @@ trials hold their real resources but, in place of training, tell where they are.
 
 import json
 import sys
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 from cluster.session import confine, connect
 
@@ -19,9 +19,9 @@ from ray.cluster_utils import Cluster  # noqa: E402
 from pipelines import storage  # noqa: E402
 from pipelines.data.mapping import map_shards  # noqa: E402
 from pipelines.data.prepared import prepare  # noqa: E402
-from pipelines.generate import generate  # noqa: E402
 from pipelines.settings import Settings, override  # noqa: E402
 from pipelines.shards.listing import list_shards  # noqa: E402
+from pipelines.shards.tar import pack  # noqa: E402
 from pipelines.training.job import Job  # noqa: E402
 from pipelines.training.launch import launch  # noqa: E402
 from pipelines.training.placement import plan  # noqa: E402
@@ -38,7 +38,10 @@ def main(folder):
     def trial(config, shared):
         note("trials")
 
-    generate("null", 300, f"{folder}/scenes")
+    records = ({"objects": [{"attributes": {"x": number % 7 / 3}}]} for number in range(300))
+    storage.write(
+        f"{folder}/scenes/a.tar", pack((f"{n}.json", json.dumps(each).encode()) for n, each in enumerate(records))
+    )
     settings = override(Settings(), {"tune.trials": 2, "tune.early_stopping": False})
     data, placement = prepare(list_shards(f"{folder}/scenes"), settings.data), plan(settings.run)
     found = {"backend": placement.backend}
@@ -48,7 +51,7 @@ def main(folder):
         return len(ray.get_gpu_ids()), sum(len(batch.keys) for batch in batches)
 
     found["inference"] = map_shards(count, data.shards, data.schema, settings.data, gpus=2).results
-    with patch.object(sweep, "run_trial", trial), patch.object(sweep, "ranked"), patch.object(sweep, "write_results"):
+    with patch.multiple(sweep, run_trial=trial, Shared=lambda *_: None, ranked=DEFAULT, write_results=DEFAULT):
         sweep.sweep(settings, f"{folder}/scenes", f"{folder}/sweep")
     print(json.dumps(found | {kind: storage.children(f"{folder}/{kind}") for kind in ("workers", "trials")}))
 

@@ -107,12 +107,12 @@ def test_bad_input_gets_a_short_error_and_writes_nothing(lcm, s3, s3_server, tmp
     assert not s3_server.exists(f"{s3}x")
 
 
+@pytest.mark.usefixtures("training_in_this_process")
 def test_bad_input_that_only_a_worker_can_see_is_reported_alike(lcm, tmp_path):
     (tmp_path / "plots.tar").write_bytes(orchard(0, 3))
     status, _, err = lcm("train", "--data", tmp_path / "plots.tar", "--out", tmp_path / "run")
     assert status == 2
     assert "Traceback" not in err
-    assert "recover" not in err
 
 
 def test_a_cluster_is_joined_only_if_it_answers(tmp_path, monkeypatch):

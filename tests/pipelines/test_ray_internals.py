@@ -1,4 +1,5 @@
-"""What the uses of Ray's private parts rely on. `init_offline` is tested without a network, in tests/cluster."""
+"""What the uses of Ray's private parts rely on. `init_offline` is tested in test_offline.py, and the
+controller's handle and the coordinator in test_launch.py."""
 
 import ast
 from pathlib import Path

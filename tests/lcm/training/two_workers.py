@@ -35,8 +35,8 @@ jobs = {
         Recipe(structure={"relax_steps": 2, "joint_steps": 2, "paradigm": "CRL"}),
     ),
     "attributes": (
-        scenes,
-        schema,
+        replace(scenes, values=scenes.values[..., 1:]),  # The first, the hue, would make the search four times as long.
+        schema.model_copy(update={"attributes": schema.attributes[1:]}),
         Recipe(structure={"relax_steps": 20, "joint_steps": 20}, lagrangian={"interval": 4}),
     ),
     "pixels": (
