@@ -26,41 +26,44 @@ def scene_table(batch: Batch, inference: Inference, found: Schema, predicates: S
         labels = pa.array(batch.labels, pa.list_(pa.string())).flatten()
         masks = pa.array(batch.instances, pa.binary()) if batch.instances else pa.nulls(len(objects), pa.binary())
     else:
-        labels = _words(objects.labels.numpy()[present], found.labels)
+        labels = word_column(objects.labels.numpy()[present], found.labels)
         masks = _encode_masks(inference.masks.cpu().numpy(), batch.sizes)
     fields = {"label": labels}
     if inference.boxes is not None:
-        boxes = inference.boxes.cpu().numpy()[present]
-        absent, offsets = pa.array(np.isnan(boxes[:, 0])), pa.array(4 * np.arange(len(boxes) + 1), pa.int32())
-        fields["box"] = pa.ListArray.from_arrays(offsets, pa.array(boxes.ravel(), from_pandas=True), mask=absent)
+        fields["box"] = box_column(inference.boxes.cpu().numpy()[present])
     if found.attributes:
-        fields["attributes"] = _attributes(objects.values.numpy()[present], found.attributes)
+        fields["attributes"] = attribute_column(objects.values.numpy()[present], found.attributes)
     columns = {"shard": pa.repeat(batch.shard, len(objects)), "key": pa.array(batch.keys, pa.string())}
     columns["group"] = pa.array(batch.groups, pa.string())
     columns["time"] = pa.array(np.asarray(batch.scenes.time), pa.float64(), from_pandas=True)
     if found.scene_attributes:
-        columns["scene"] = _attributes(objects.scene_values.numpy(), found.scene_attributes)
-    columns["objects"] = _lists(present.sum(1), fields, unknown=objects.count.numpy() < 0)
+        columns["scene"] = attribute_column(objects.scene_values.numpy(), found.scene_attributes)
+    columns["objects"] = list_column(present.sum(1), fields, unknown=objects.count.numpy() < 0)
     columns["relations"] = _relations(inference.triples, len(objects), predicates)
     typicality = [None] * len(objects) if inference.typicality is None else inference.typicality.numpy()
     columns["typicality"] = pa.array(typicality, pa.float64())
     return pa.table(columns | {"mask": masks}, metadata=FORMAT)
 
 
-def _words(indexes: NDArray, words: Sequence[str]) -> pa.Array:
+def word_column(indexes: NDArray, words: Sequence[str]) -> pa.Array:
     known = indexes >= 0
     return pa.array(words, pa.string()).take(pa.array(np.where(known, indexes, 0).astype(np.int64), mask=~known))
 
 
-def _attributes(values: NDArray, axes: Sequence[Attribute]) -> pa.StructArray:
+def attribute_column(values: NDArray, axes: Sequence[Attribute]) -> pa.StructArray:
     columns = [
-        _words(column, axis.categories) if axis.categories else pa.array(column, pa.float64(), from_pandas=True)
+        word_column(column, axis.categories) if axis.categories else pa.array(column, pa.float64(), from_pandas=True)
         for axis, column in zip(axes, np.ascontiguousarray(values.T, np.float64), strict=True)
     ]
     return pa.StructArray.from_arrays(columns, [axis.name for axis in axes])
 
 
-def _lists(lengths: NDArray, fields: dict[str, pa.Array], unknown: NDArray | None = None) -> pa.ListArray:
+def box_column(boxes: NDArray) -> pa.ListArray:
+    absent, offsets = pa.array(np.isnan(boxes[:, 0])), pa.array(4 * np.arange(len(boxes) + 1), pa.int32())
+    return pa.ListArray.from_arrays(offsets, pa.array(boxes.ravel(), from_pandas=True), mask=absent)
+
+
+def list_column(lengths: NDArray, fields: dict[str, pa.Array], unknown: NDArray | None = None) -> pa.ListArray:
     offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
     items = pa.StructArray.from_arrays(list(fields.values()), list(fields))
     return pa.ListArray.from_arrays(offsets, items, mask=None if unknown is None else pa.array(unknown))
@@ -69,11 +72,11 @@ def _lists(lengths: NDArray, fields: dict[str, pa.Array], unknown: NDArray | Non
 def _relations(triples: Triples, scenes: int, predicates: Sequence[str]) -> pa.ListArray:
     fields = {
         "subject": pa.array(triples.subject.cpu().numpy(), pa.int32()),
-        "predicate": _words(triples.predicate.cpu().numpy(), predicates),
+        "predicate": word_column(triples.predicate.cpu().numpy(), predicates),
         "object": pa.array(triples.object.cpu().numpy(), pa.int32()),
         "probability": pa.array(triples.probability.double().cpu().numpy()),
     }
-    return _lists(np.bincount(triples.scene.cpu().numpy(), minlength=scenes), fields)
+    return list_column(np.bincount(triples.scene.cpu().numpy(), minlength=scenes), fields)
 
 
 def _encode_masks(masks: NDArray, sizes: Sequence[tuple[int, int] | None]) -> pa.Array:

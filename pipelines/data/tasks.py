@@ -86,7 +86,7 @@ def run_tasks(
     for bundle in mapped.iter_internal_ref_bundles():
         for block in bundle.block_refs:
             if (table := ray.get(block)).num_rows:
-                yield Output(table["item"][0].as_py(), _unpack(table), block)
+                yield Output(table["item"][0].as_py(), unpack(table), block)
 
 
 class _Actor:
@@ -94,7 +94,7 @@ class _Actor:
         self._function = function
 
     def __call__(self, row: pa.Table) -> pa.Table:
-        return _pack(row["item"][0].as_py(), self._function(_unpack(row)))
+        return _pack(row["item"][0].as_py(), self._function(unpack(row)))
 
 
 def run_here(work: Callable[[Item], Iterable[T]], items: Sequence[Item]) -> Generator[Output[T], None, None]:
@@ -105,7 +105,7 @@ def run_here(work: Callable[[Item], Iterable[T]], items: Sequence[Item]) -> Gene
 
 
 def fetch(block: ray.ObjectRef, timeout: float) -> Any:
-    return _unpack(ray.get(block, timeout=timeout))
+    return unpack(ray.get(block, timeout=timeout))
 
 
 def _balance(sizes: Sequence[int], cores: int) -> list[list[int]]:
@@ -138,7 +138,7 @@ def _cell(data: pa.Buffer) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, data])
 
 
-def _unpack(table: pa.Table) -> Any:
+def unpack(table: pa.Table) -> Any:
     cell = table["array"].chunk(0)  # Asking for its value would copy it.
     _, offsets, data = cell.buffers()
     start, stop = memoryview(offsets).cast("q")[cell.offset : cell.offset + 2]

@@ -5,9 +5,9 @@ small image.
 """
 
 import gzip
+import io
 import os
 import posixpath
-import tarfile
 import tempfile
 import unicodedata
 import zlib
@@ -184,13 +184,18 @@ class Archive:
 
 
 def pack(members: Iterable[tuple[str, bytes]]) -> bytes:
-    """A tar of named contents, with no time or owner."""
-    pieces = []
-    for name, data in members:
-        info = tarfile.TarInfo(name)
-        info.size = len(data)
-        pieces += [info.tobuf(tarfile.PAX_FORMAT, "utf-8"), data, _ZEROS[: -len(data) % BLOCK]]
-    return b"".join([*pieces, _ZEROS, _ZEROS])
+    """A WebDataset shard of contents named KEY.ENDING, in the order given and with no time or owner."""
+    from webdataset import TarWriter  # It imports torch, which readers must not pay for.
+
+    buffer = io.BytesIO()
+    plain = {"user": "", "group": "", "mode": 0o644, "mtime": 0, "format": "PAX_FORMAT"}
+    with TarWriter(buffer, encoder=False, keep_meta=True, **plain) as writer:
+        for name, data in members:
+            key, _, ending = name.rpartition(".")
+            writer.write({"__key__": key, ending: data})
+        end = writer.tarstream.offset + 2 * BLOCK
+    buffer.truncate(end)  # Padding to a tape's record would change the fingerprints of shards that are written again.
+    return buffer.getvalue()
 
 
 def _size(header: bytes) -> int:

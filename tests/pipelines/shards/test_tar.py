@@ -11,7 +11,7 @@ from pipelines.shards.problems import Damage
 from pipelines.shards.tar import Archive, CutShort, pack
 
 MEMBERS = [("a.json", b"{}"), ("é" * 80 + ".png", bytes(1024)), ("b.json", b""), ("c.png", b"x" * 512)]
-names = st.text("ab/é饱 =", min_size=1, max_size=150).map(lambda name: f"x{name}x")
+names = st.text("ab/é饱 =", min_size=1, max_size=150).map(lambda name: f"x{name}.x")
 
 
 @pytest.fixture(scope="module")
