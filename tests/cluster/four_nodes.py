@@ -6,6 +6,7 @@ trials hold their real resources but, in place of training, tell where they are.
 
 import json
 import sys
+import time
 from unittest.mock import DEFAULT, patch
 
 from cluster.session import confine, connect
@@ -37,6 +38,8 @@ def main(folder):
 
     def trial(config, shared):
         note("trials")
+        while len(storage.children(f"{folder}/trials")) < 2:  # Or the second could take over the actor of the first.
+            time.sleep(0.1)
 
     records = ({"objects": [{"attributes": {"x": number % 7 / 3}}]} for number in range(300))
     storage.write(
