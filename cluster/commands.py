@@ -195,8 +195,11 @@ COMMANDS: dict[str, Callable[[Namespace, Settings], None]] = {
 @contextmanager
 def _session(arguments: Namespace, training: Settings | None = None) -> Iterator[Watch]:
     """Ray and the display. With `training`, a cluster that can never hold its workers is refused at once."""
+    from pipelines.tracking import chosen
     from pipelines.training.placement import plan
 
+    if training:
+        chosen(training)
     # Ray prints news of lost nodes to standard output, which is for results alone.
     with redirect_stdout(sys.stderr), connect(arguments.address, verbose=arguments.verbose):
         if training:

@@ -9,6 +9,7 @@ from pipelines.data.settings import DataSettings
 from pipelines.retrain_settings import RetrainSettings
 from pipelines.run_settings import RunSettings
 from pipelines.sweep_settings import SweepSettings
+from pipelines.track_settings import TrackSettings
 
 __all__ = ["FIELDS", "PRESETS", "Settings", "differences", "override", "to_yaml"]
 
@@ -24,6 +25,7 @@ class Settings(Recipe):
     run: RunSettings = RunSettings()
     tune: SweepSettings = SweepSettings()
     retrain: RetrainSettings = RetrainSettings()
+    track: TrackSettings = TrackSettings()
 
     @property
     def recipe(self) -> Recipe:

@@ -38,6 +38,7 @@ def pytest_configure():
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         OMP_NUM_THREADS="1",
+        MLFLOW_DISABLE_TELEMETRY="true",
         no_proxy="127.0.0.1,localhost",
     )
 
@@ -117,3 +118,25 @@ def without_ray_train():
 def training_in_this_process(without_ray_train):
     with without_ray_train():
         yield
+
+
+@pytest.fixture(scope="session")
+def mlflow_store(tmp_path_factory):
+    """A client of the local store to which `track.mlflow` logs. Its files lie beside it, for the project `lcm`."""
+    from mlflow import MlflowClient
+
+    folder = tmp_path_factory.mktemp("mlflow")
+    with pytest.MonkeyPatch.context() as environment:
+        environment.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+        client = MlflowClient()
+        client.create_experiment("lcm", str(folder))
+        yield client
+
+
+@pytest.fixture(scope="session")
+def tracked_runs(mlflow_store):
+    """The entries of a group, by name."""
+    experiment = mlflow_store.get_experiment_by_name("lcm").experiment_id
+    return lambda group: {
+        run.info.run_name: run for run in mlflow_store.search_runs([experiment], f"tags.`group` = '{group}'")
+    }

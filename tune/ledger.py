@@ -1,6 +1,6 @@
 """A sweep's folder. Its JSON records are all that resuming needs: nothing is ever unpickled from storage.
 
-sweep.json   trials/NNN.json   trials/NNN/   perception/   best/   best.yaml   trials.parquet   report.html
+sweep.json   trials/NNN.json   trials/NNN/   perception/   best/   best.yaml   trials.parquet   optuna.log   report.html
 """
 
 from collections.abc import Iterable

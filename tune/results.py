@@ -16,6 +16,7 @@ from pipelines.shards.listing import Shard, true_graph
 from pipelines.training.folder import RunFolder
 from tune.ledger import Ledger, TrialRecord, ranked
 from tune.report import write_report
+from tune.study import journal
 
 MODELS_PER_PASS = 16
 
@@ -41,6 +42,7 @@ def write_results(ledger: Ledger, settings: Settings, shards: Sequence[Shard]) -
     run_results.write_results(winner.url, winner.model(), shards, settings.data, settings.run.device)
     storage.write(ledger.path("best.yaml"), to_yaml(override(settings, best.changes)).encode())
     storage.write(ledger.path("trials.parquet"), _parquet([_row(ledger, trial, trial is best) for trial in trials]))
+    storage.write(ledger.path("optuna.log"), journal(ledger.sweep().space, settings, trials))
     write_report(ledger)
 
 

@@ -2,16 +2,23 @@
 
 import os
 from collections import Counter
+from concurrent.futures import wait
+from contextlib import suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Any
 from unittest.mock import patch
 
 import ray.tune
+from ray.tune.logger import JsonLoggerCallback
 
 from lcm.errors import InputError
 from pipelines import storage
+from pipelines.background import in_background
 from pipelines.data.prepared import Prepared, prepare
-from pipelines.settings import Settings, to_yaml
+from pipelines.settings import Settings, override, to_yaml
 from pipelines.shards.listing import fingerprint, list_shards, recognise
+from pipelines.tracking import read_metrics, tracked
 from pipelines.train import train
 from pipelines.training.folder import RunFolder
 from pipelines.training.status import Status, Watch, unwatched
@@ -19,16 +26,17 @@ from tune.capacity import capacity
 from tune.ledger import Ledger, SweepRecord, TrialRecord, comparable_settings, ranked
 from tune.results import write_results
 from tune.space import Space
-from tune.steering import MedianStopping, OptunaSearcher
+from tune.steering import Interruption, Median, Search
 from tune.trial import Shared, run_trial
 
 TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # It would make an interrupted sweep look finished.
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # Only a completed trial has an objective.
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints even when it is told to be silent.
 }
+_STOPPING_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,8 @@ class SweepResult:
     url: str
     trials: list[TrialRecord]
     left_out: dict[str, str]
+    grid: ray.tune.ResultGrid | None = None
+    """The trials that this call ran, with their swept settings and last metrics."""
 
     def __str__(self) -> str:
         best = ranked(self.trials)[0]
@@ -77,50 +87,84 @@ def sweep(settings: Settings, data: str, out: str, watch: Watch | None = None) -
     )
     ledger.save(record)
     storage.write(ledger.path("config.yaml"), to_yaml(settings).encode())
-    if left := settings.tune.trials - sum(trial.settled for trial in trials):
-        _run_trials(left, ledger, record, settings, prepared, watch)
-
-    trials = ledger.trials()
-    if not ranked(trials):
-        raise _no_winner(trials)
-    watch(Status("score"))
-    write_results(ledger, settings, shards)
+    name = storage.name(ledger.url)
+    with tracked(settings, ledger.url, name, name) as metrics:
+        left = settings.tune.trials - sum(trial.settled for trial in trials)
+        grid = _run_trials(left, ledger, record, settings, prepared, watch) if left else None
+        trials = ledger.trials()
+        if not ranked(trials):
+            raise _no_winner(trials)
+        watch(Status("score"))
+        write_results(ledger, settings, shards)
+        _track_trials(ledger, settings, trials)
+        metrics |= read_metrics(ledger.path("best")) | _outcome(ranked(trials)[0])
     ledger.save(record.model_copy(update={"concluded": len(trials)}))
-    return SweepResult(ledger.url, trials, record.space.left_out)
+    return SweepResult(ledger.url, trials, record.space.left_out, grid)
 
 
 def _run_trials(
     left: int, ledger: Ledger, record: SweepRecord, settings: Settings, data: Prepared, watch: Watch
-) -> None:
+) -> ray.tune.ResultGrid:
     perception = None
     if record.shares_perception:
         folder = RunFolder(ledger.path("perception"))
-        train(settings, data, folder.url, until="perceive", results=False, watch=watch)
+        train(settings, data, folder.url, until="perceive", results=False, watch=watch, group=storage.name(ledger.url))
         perception = folder.model_bytes()
     room = capacity(settings, left)
-    searcher = OptunaSearcher(ledger, record.space, settings, room.trials, watch)
+    news: SimpleQueue[Status] = SimpleQueue()
+    search, interruption = Search(ledger, record.space, settings, news.put), Interruption()
     trainable = ray.tune.with_parameters(run_trial, shared=Shared(ledger, settings, data, room.plan, perception))
     # Tune wants a folder that every node can reach. What it keeps there is never read.
     storage.remove(ledger.path("ray"))
     filesystem, path = storage.arrow_filesystem(ledger.url)
     with patch.dict(os.environ, TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(room.trials)}):
-        ray.tune.Tuner(
+        tuner = ray.tune.Tuner(
             ray.tune.with_resources(trainable, ray.tune.PlacementGroupFactory([room.resources])),
             tune_config=ray.tune.TuneConfig(
-                search_alg=searcher,
-                scheduler=MedianStopping(searcher) if settings.tune.early_stopping else None,
+                search_alg=search,
+                scheduler=Median(ledger.trials(), settings.tune.margin) if settings.tune.early_stopping else None,
                 num_samples=left,
+                max_concurrent_trials=room.trials,
                 reuse_actors=True,
+                trial_name_creator=_name,
+                trial_dirname_creator=_name,
             ),
             run_config=ray.tune.RunConfig(
                 name="ray",
                 storage_path=path,
                 storage_filesystem=filesystem,
                 failure_config=ray.tune.FailureConfig(max_failures=settings.run.max_failures),
+                stop=interruption,
+                callbacks=[JsonLoggerCallback()],  # A `ResultGrid` makes its tables from these files.
                 verbose=0,
             ),
-        ).fit()
+        )
+        grid = in_background(tuner.fit)
+        try:
+            while not (grid.done() and news.empty()):
+                with suppress(Empty):
+                    watch(news.get(timeout=0.1))
+        finally:
+            interruption.happened = True
+            wait([grid], _STOPPING_SECONDS)
     storage.remove(ledger.path("ray"))
+    return grid.result()
+
+
+def _track_trials(ledger: Ledger, settings: Settings, trials: list[TrialRecord]) -> None:
+    group = storage.name(ledger.url)
+    for trial in (trial for trial in trials if trial.settled):
+        own, name = override(settings, trial.changes), f"{group}/{trial.trial:03}"
+        with tracked(own, ledger.run(trial.trial), name, group, again=False) as metrics:
+            metrics |= _outcome(trial)
+
+
+def _outcome(trial: TrialRecord) -> dict[str, float]:
+    return trial.model_dump(include={"trial", "interim", "objective"}, exclude_none=True)
+
+
+def _name(trial: Any) -> str:
+    return f"trial-{trial.config['trial']:03}"
 
 
 def _no_winner(trials: list[TrialRecord]) -> Exception:

@@ -9,6 +9,7 @@ import math
 import time
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import networkx as nx
 import ray.tune
@@ -38,7 +39,7 @@ class Shared:
     perception: bytes | None
 
 
-def run_trial(config: dict[str, int], shared: Shared) -> None:
+def run_trial(config: dict[str, Any], shared: Shared) -> None:
     """Go on from whatever the trial's record and checkpoints hold, and leave the outcome in the record."""
     record = shared.ledger.trial(config["trial"])
     try:
@@ -52,7 +53,7 @@ def run_trial(config: dict[str, int], shared: Shared) -> None:
         logging.getLogger(__name__).exception("Trial %d failed", record.trial)
         record.status, record.error, record.bad_input = "failed", f"{type(error).__name__}: {error}", False
     shared.ledger.save(record)
-    ray.tune.report({"trial": record.trial})
+    _report(record)
 
 
 def is_cyclic(graph: Graph) -> bool:
@@ -72,7 +73,7 @@ def _train(record: TrialRecord, shared: Shared) -> None:
         record.interim, record.searched = _finite(judge(searched, searched)), _known(searched)
         record.seconds = time.monotonic() - began
         shared.ledger.save(record)
-    ray.tune.report({"trial": record.trial})
+    _report(record)
 
     final = _leg(job, shared)
     value, record.final = _finite(judge(record.searched, final)), _known(final)
@@ -80,6 +81,11 @@ def _train(record: TrialRecord, shared: Shared) -> None:
     folder.finish(owner)
     record.seconds, record.withheld = time.monotonic() - began, graph.withheld is not None
     record.status, record.objective = ("cyclic", None) if is_cyclic(graph) else ("completed", value)
+
+
+def _report(record: TrialRecord) -> None:
+    known = record.model_dump(include={"status", "interim", "objective"}, exclude_none=True)
+    ray.tune.report(known | {"selection": record.final or record.searched})
 
 
 def _leg(job: Job, shared: Shared) -> Assessment:

@@ -171,7 +171,7 @@ def _try_out(
             f"too few scenes: {held_out} are held out to compare versions on, and {FEWEST_SCENES} are needed"
         )
     try:
-        train(settings, data, out, start=start, watch=watch)
+        train(settings, data, out, start=start, watch=watch, group=storage.name(registry.url))
     except Diverged as error:
         if current is None:
             raise

@@ -39,14 +39,19 @@ def namespace():
         yield int(pid)
 
 
-def test_the_demo_on_two_workers_neither_contacts_nor_listens_on_an_outside_address(namespace, tmp_path):
+def test_the_tracked_demo_on_two_workers_neither_contacts_nor_listens_on_an_outside_address(namespace, tmp_path):
     (tmp_path / "home").mkdir()
     environment = {"PATH": os.environ["PATH"], "HOME": tmp_path / "home", "MPLCONFIGDIR": tmp_path / "matplotlib"}
-    environment |= {"XDG_CACHE_HOME": tmp_path / "cache", "RAY_TMPDIR": tmp_path}
+    environment["PYTHONPATH"] = Path(__file__).parents[2]
+    environment |= {"XDG_CACHE_HOME": tmp_path / "cache", "RAY_TMPDIR": tmp_path, "WANDB_MODE": "offline"}
     command = ["nsenter", f"--target={namespace}", "--user", "--net", "--preserve-credentials", sys.executable]
     command += ["-m", "cluster", "demo", "--out", tmp_path / "run", "--workers", "2", *SHORT.split()]
+    command += ["--track.mlflow", "true", "--track.wandb", "true"]
     addresses = set()
-    with (tmp_path / "log").open("w") as log, subprocess.Popen(command, env=environment, stderr=log) as demo:
+    with (
+        (tmp_path / "log").open("w") as log,
+        subprocess.Popen(command, env=environment, stderr=log, cwd=tmp_path) as demo,
+    ):
         while demo.poll() is None:
             addresses |= listeners(namespace)
             time.sleep(0.05)
@@ -57,6 +62,12 @@ def test_the_demo_on_two_workers_neither_contacts_nor_listens_on_an_outside_addr
     assert listeners(namespace) == set()
     assert not list((tmp_path / "home").iterdir())
     assert "fg_ari" in json.loads((tmp_path / "run/metrics.json").read_text())
+    (offline,) = (tmp_path / "wandb").glob("offline-run-*")
+    for files in (offline / "files", next((tmp_path / "mlruns").glob("*/*/artifacts"))):
+        assert (files / "graph.png").read_bytes() == (tmp_path / "run/graph.png").read_bytes()
+    logged = next(offline.glob("*.wandb")).read_bytes()
+    assert all(word in logged for word in (b"objective.gamma", b"perceive/loss", b"fg_ari", b"graph.json"))
+    assert b"--track.wandb" not in logged
     tasks = {"generate", "read", "start", "workers", "perceive", "relax", "search", "joint", "score"}
     assert {line.split()[1] for line in log.splitlines()} <= tasks, "Ray's own logs must not reach the user"
 

@@ -1,4 +1,5 @@
 import math
+from unittest.mock import Mock
 
 import pytest
 
@@ -8,7 +9,7 @@ from tune.capacity import share
 from tune.ledger import TrialRecord, ranked
 from tune.objective import objective
 from tune.report import edge_frequencies
-from tune.steering import trails
+from tune.steering import Median
 from tune.trial import is_cyclic
 
 
@@ -38,9 +39,15 @@ def test_a_cycle_is_one_of_object_edges():
 
 
 def test_a_trial_is_stopped_only_if_it_clearly_trails_enough_others():
-    assert trails(1.2, [1.0, 1.1, 5.0], margin=0.01)
-    assert not trails(1.105, [1.0, 1.1, 5.0], margin=0.01)
-    assert not trails(9.0, [1.0, 1.1], margin=0.01)
+    def stopped(interim, peers):
+        earlier = [TrialRecord(trial=n, changes={}, status="completed", interim=peer) for n, peer in enumerate(peers)]
+        rule = Median(earlier[1:], margin=0.01)
+        assert rule.on_trial_result(None, Mock(), {"status": "running", "interim": peers[0]}) == "CONTINUE"
+        return rule.on_trial_result(None, Mock(), {"status": "running", "interim": interim}) == "STOP"
+
+    assert stopped(1.115, [1.1, 1.0, 5.0])
+    assert not stopped(1.105, [1.1, 1.0, 5.0])
+    assert not stopped(9.0, [1.0, 1.1])
 
 
 def test_edges_are_counted_across_renamed_predicates():

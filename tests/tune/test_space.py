@@ -5,7 +5,7 @@ from lcm.errors import InputError
 from pipelines.settings import Settings, override
 from tune.ledger import TrialRecord
 from tune.space import DEFAULT_RANGES, Space
-from tune.study import importances, suggest
+from tune.study import importances, make_study, sampler
 
 PIXELS = Schema(supervision="anchored", labels=("cube", "torus"), image_size=(64, 64))
 
@@ -18,7 +18,9 @@ def space_of(changes, schema=PIXELS):
 def sweep_of(space, loss, count):
     trials = []
     for number in range(count):
-        changes = space.changes(suggest(space, Settings(), trials), Settings())
+        study = make_study(space, Settings(), trials)
+        study.sampler = sampler(Settings(), number)
+        changes = space.changes(study.ask(space.distributions()).params, Settings())
         trials.append(TrialRecord(trial=number, changes=changes, status="completed", objective=loss(changes)))
     return trials
 

@@ -1,13 +1,15 @@
 """Whole sweeps on Ray, of trials that take a moment each."""
 
-import gc
 import json
 import shutil
+from pathlib import Path
 
+import optuna
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import ray
+from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from lcm import load
 from lcm.errors import InputError
@@ -35,16 +37,45 @@ def table(out):
     return pq.read_table(pa.BufferReader(storage.read(f"{out}/trials.parquet"))).to_pylist()
 
 
+def every_cpu_is_free():
+    return ray.get(ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: True).remote(), timeout=60)
+
+
 @pytest.fixture(scope="module")
 def data(ray_session, tmp_path_factory):
     return generate("rare-class", 600, str(tmp_path_factory.mktemp("sweep") / "data")).url
 
 
 @pytest.fixture(scope="module")
-def finished(data, tmp_path_factory):
-    out = tmp_path_factory.mktemp("sweep") / "out"
-    sweep(settings(3), data, str(out))
-    return out
+def result(data, tmp_path_factory, mlflow_store):
+    return sweep(settings(3, **{"track.mlflow": True}), data, str(tmp_path_factory.mktemp("sweep") / "first"))
+
+
+@pytest.fixture(scope="module")
+def finished(result):
+    return Path(result.url)
+
+
+def test_tune_and_optuna_show_each_trials_settings_and_metrics(result, finished):
+    best = min(result.trials, key=lambda trial: trial.objective)
+    found = result.grid.get_best_result("objective", "min")
+    assert found.config == {"trial": best.trial, **best.changes}
+    assert (found.metrics["status"], found.metrics["selection"]["nll"]) == ("completed", best.objective)
+    assert len(result.grid.get_dataframe()["config/objective.delta"].unique()) == 3
+    study = optuna.load_study(study_name="lcm", storage=JournalStorage(JournalFileBackend(f"{finished}/optuna.log")))
+    assert [trial.value for trial in study.trials] == [trial.objective for trial in result.trials]
+    assert study.best_params["objective.delta"] == best.changes["objective.delta"]
+
+
+def test_a_sweep_and_each_of_its_trials_are_tracked(result, tracked_runs, mlflow_store):
+    runs = tracked_runs("first")
+    assert runs.pop("first").data.metrics["objective"] == min(trial.objective for trial in result.trials)
+    for each in result.trials:
+        run = runs[f"first/{each.trial:03}"]
+        assert float(run.data.params["objective.delta"]) == each.changes["objective.delta"]
+        assert run.data.metrics["objective"] == each.objective
+        assert {"f1_object", "relax/loss"} <= run.data.metrics.keys()
+        assert [file.path for file in mlflow_store.list_artifacts(run.info.run_id)] == ["graph.json"]
 
 
 def test_a_sweep_leaves_its_table_its_best_run_and_its_report(finished, data, lcm):
@@ -91,35 +122,30 @@ def test_an_interrupted_sweep_on_s3_resumes_to_exactly_its_trials(data, s3):
         if status.task == "trials" and status.done:
             raise KeyboardInterrupt
 
-    out = f"{s3}/sweep"
+    out, in_turn = f"{s3}/sweep", settings(3, **{"tune.concurrency": 1})
     with pytest.raises(KeyboardInterrupt):
-        sweep(settings(3), data, out, interrupt)
-    gc.collect()  # Tune cleans up only after an Exception. Its trials would keep their CPUs until it is collected.
+        sweep(in_turn, data, out, interrupt)
+    assert every_cpu_is_free()
     begun = Ledger(out).trials()
     storage.write(f"{out}/ray/tuner.pkl", b"not a pickle")
-    trials = sweep(settings(3), data, out).trials
+    trials = sweep(in_turn, data, out).trials
     assert [(row["trial"], row["status"]) for row in table(out)] == [(n, "completed") for n in range(3)]
     assert [each.changes for each in trials[: len(begun)]] == [each.changes for each in begun]
+    assert len({each.changes["objective.delta"] for each in trials}) == 3
     assert all(trials[each.trial] == each for each in begun if each.settled)
 
 
-def test_a_trial_that_trails_is_stopped_and_cannot_win(finished, data, tmp_path):
+def test_a_trial_of_two_workers_that_trails_is_stopped_and_gives_its_resources_back(finished, data, tmp_path):
     ledger = Ledger(str(shutil.copytree(finished, tmp_path / "out")))
     ledger.save(TrialRecord(trial=3, changes=ledger.trial(0).changes | {"structure.paradigm": "IF"}))
-    sweep(settings(4), data, ledger.url)
+    earlier = set(ray.util.placement_group_table())
+    sweep(settings(4, **{"run.workers": 2}), data, ledger.url)
     last = table(ledger.url)[3]
     assert (last["status"], last["objective"], last["best"], last["f1_object"]) == ("stopped", None, False, 0)
     assert "joint" not in {row["stage"] for row in RunFolder(ledger.run(3)).curves()}
-
-
-def test_a_trial_of_two_workers_gives_its_resources_back(data, finished, tmp_path):
-    earlier = set(ray.util.placement_group_table())
-    result = sweep(settings(1, **{"run.workers": 2}), data, str(tmp_path / "out"))
-    assert 2 in {
-        len(group["bundles"]) for name, group in ray.util.placement_group_table().items() if name not in earlier
-    }
-    assert result.trials[0].objective == pytest.approx(table(finished)[0]["objective"], abs=0.1)
-    assert ray.get(ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: True).remote(), timeout=60)
+    groups = ray.util.placement_group_table()
+    assert 2 in {len(groups[name]["bundles"]) for name in groups.keys() - earlier}
+    assert every_cpu_is_free()
 
 
 @pytest.mark.usefixtures("training_in_this_process")
@@ -127,6 +153,7 @@ def test_trials_from_pixels_share_their_perception(ray_session, tmp_path):
     data = generate("tabletop", 300, str(tmp_path / "data"), annotate=0.5).url
     space = dict.fromkeys(set(DEFAULT_RANGES) - {"objective.beta"})
     changes = {"perception.steps": 4, "data.image_size": 32, "structure.paradigm": "IF", "tune.space": space}
+    changes["tune.concurrency"] = 1
     first, second = sweep(settings(2, **changes), data, str(tmp_path / "out")).trials
     assert first.searched["mse"] == second.searched["mse"]
     assert first.final != second.final

@@ -1,4 +1,4 @@
-"""Retraining from end to end. All but the first test train in this process, to save Ray Train's start-up."""
+"""Retraining from end to end. The tests train in this process, to save Ray Train's start-up."""
 
 import functools
 import itertools
@@ -47,7 +47,7 @@ def write_shard(path, seed, *, slope=1.0, shortcut=0.0, novel=False, scenes=1000
     storage.write(str(path), pack(members))
 
 
-def train_here(settings, data, out, *, start, watch):
+def train_here(settings, data, out, *, start, watch, group):
     folder = RunFolder(out)
     if folder.claim(settings, data, digest(start, None)).status != "finished":
         fit(Job(settings, data.schema, out, start), data.source(), report=watch)
@@ -102,7 +102,7 @@ def replayed(seeds, monkeypatch):
     """Training on both shards replays what it gave the first time."""
     trained = seeds / "two/versions" / latest(seeds / "two")
 
-    def train(settings, data, out, *, start, watch):
+    def train(settings, data, out, *, start, watch, group):
         for name in ("run.json", "shards.json", "model.safetensors"):
             storage.write(f"{out}/{name}", (trained / name).read_bytes())
 
@@ -119,16 +119,19 @@ def replayed(seeds, monkeypatch):
     monkeypatch.setattr(job, "select", select_once)
 
 
-def test_the_commands_on_s3(seeds, data, s3, lcm):
+@pytest.mark.usefixtures("training_in_this_process")
+def test_the_commands_on_s3(seeds, data, s3, lcm, tracked_runs):
     storage.copy(str(seeds / "one"), out := f"{s3}/registry")
     first = latest(out)
 
     def last_line():
-        result = lcm("retrain", "--data", data, "--out", out, *(f"--{name}={value}" for name, value in QUICK.items()))
+        flags = (f"--{name}={value}" for name, value in QUICK.items())
+        result = lcm("retrain", "--data", data, "--out", out, "--track.mlflow=true", *flags)
         assert result.status == 0, result.err
         return result.out.splitlines()[-1]
 
     assert last_line() == f"published {latest(out)}"
+    assert "nll" in tracked_runs("registry")[latest(out)].data.metrics
     assert RunFolder(f"{out}/versions/{latest(out)}").record().origin is not None
     assert lcm("report", out).out.strip() == f"{out}/versions/{latest(out)}/report.html"
     assert last_line().startswith("unchanged")
