@@ -6,8 +6,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import ray
 import yaml
 from packaging.requirements import Requirement
+from packaging.version import Version
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from cluster.arguments import parse
@@ -24,6 +26,7 @@ def config():
     return prepare_config(yaml.safe_load((ROOT / "ray_cluster.yaml").read_text()))
 
 
+@pytest.mark.skipif(Version(ray.__version__) < Version(PINS["ray"]), reason="the launcher runs the pinned Ray")
 def test_ray_accepts_the_cluster_and_none_of_its_unsafe_defaults_is_left(config):
     validate_config(config)
     commands = " ".join(line for key, lines in config.items() if key.endswith("_commands") for line in lines)
