@@ -6,8 +6,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import ray
 import yaml
 from packaging.requirements import Requirement
+from packaging.version import Version
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from cluster.arguments import parse
@@ -24,6 +26,7 @@ def config():
     return prepare_config(yaml.safe_load((ROOT / "ray_cluster.yaml").read_text()))
 
 
+@pytest.mark.skipif(Version(ray.__version__) < Version(PINS["ray"]), reason="the launcher runs the pinned Ray")
 def test_ray_accepts_the_cluster_and_none_of_its_unsafe_defaults_is_left(config):
     validate_config(config)
     commands = " ".join(line for key, lines in config.items() if key.endswith("_commands") for line in lines)
@@ -61,6 +64,7 @@ def test_kuberay_jobs_hold_a_valid_command_and_the_gpus_for_it(name, command):
         for limits in [group["template"]["spec"]["containers"][0]["resources"]["limits"]]
     ]
     assert plan_cluster(settings.run, nodes, nodes).backend == "nccl"
+    assert settings.run.device == "gpu", "or a job with too old a driver holds GPUs and trains on the CPU"
 
 
 def test_the_policy_lets_the_scheduled_job_write_its_registry_and_not_the_scenes():
@@ -75,3 +79,10 @@ def test_the_policy_lets_the_scheduled_job_write_its_registry_and_not_the_scenes
     assert allowed(arguments.data) == {"s3:GetObject"}
     assert allowed(arguments.out) >= {"s3:GetObject", "s3:PutObject", "s3:DeleteObject"}
     assert allowed("s3://BUCKET") == set()
+    assert allowed("s3://BUCKET/configs") == {"s3:GetObject"}
+
+
+def test_the_head_may_create_the_role_that_spot_instances_need_and_no_other():
+    statements = json.loads((DEPLOY / "head-policy.json").read_text())["Statement"]
+    (creating,) = (each for each in statements if "iam:CreateServiceLinkedRole" in each["Action"])
+    assert [resource.rpartition("/")[2] for resource in creating["Resource"]] == ["AWSServiceRoleForEC2Spot"]

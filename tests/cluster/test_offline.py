@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 APART = ["unshare", "--user", "--map-root-user", "--net"]
@@ -38,14 +39,19 @@ def namespace():
         yield int(pid)
 
 
-def test_the_demo_on_two_workers_neither_contacts_nor_listens_on_an_outside_address(namespace, tmp_path):
+def test_the_tracked_demo_on_two_workers_neither_contacts_nor_listens_on_an_outside_address(namespace, tmp_path):
     (tmp_path / "home").mkdir()
     environment = {"PATH": os.environ["PATH"], "HOME": tmp_path / "home", "MPLCONFIGDIR": tmp_path / "matplotlib"}
-    environment |= {"XDG_CACHE_HOME": tmp_path / "cache", "RAY_TMPDIR": tmp_path}
+    environment["PYTHONPATH"] = Path(__file__).parents[2]
+    environment |= {"XDG_CACHE_HOME": tmp_path / "cache", "RAY_TMPDIR": tmp_path, "WANDB_MODE": "offline"}
     command = ["nsenter", f"--target={namespace}", "--user", "--net", "--preserve-credentials", sys.executable]
     command += ["-m", "cluster", "demo", "--out", tmp_path / "run", "--workers", "2", *SHORT.split()]
+    command += ["--track.mlflow", "true", "--track.wandb", "true"]
     addresses = set()
-    with (tmp_path / "log").open("w") as log, subprocess.Popen(command, env=environment, stderr=log) as demo:
+    with (
+        (tmp_path / "log").open("w") as log,
+        subprocess.Popen(command, env=environment, stderr=log, cwd=tmp_path) as demo,
+    ):
         while demo.poll() is None:
             addresses |= listeners(namespace)
             time.sleep(0.05)
@@ -56,5 +62,25 @@ def test_the_demo_on_two_workers_neither_contacts_nor_listens_on_an_outside_addr
     assert listeners(namespace) == set()
     assert not list((tmp_path / "home").iterdir())
     assert "fg_ari" in json.loads((tmp_path / "run/metrics.json").read_text())
+    (offline,) = (tmp_path / "wandb").glob("offline-run-*")
+    for files in (offline / "files", next((tmp_path / "mlruns").glob("*/*/artifacts"))):
+        assert (files / "graph.png").read_bytes() == (tmp_path / "run/graph.png").read_bytes()
+    logged = next(offline.glob("*.wandb")).read_bytes()
+    assert all(word in logged for word in (b"objective.gamma", b"perceive/loss", b"fg_ari", b"graph.json"))
+    assert b"--track.wandb" not in logged
     tasks = {"generate", "read", "start", "workers", "perceive", "relax", "search", "joint", "score"}
     assert {line.split()[1] for line in log.splitlines()} <= tasks, "Ray's own logs must not reach the user"
+
+
+def test_a_killed_command_leaves_no_process_and_no_folder():
+    script = "from cluster.session import connect\nwith connect('local'):\n    input('ready\\n')"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as command:
+        assert command.stdout.readline() == b"ready\n"
+        left = psutil.Process(command.pid).children(recursive=True)
+        (reaper,) = (each for each in left if "reaper.py" in " ".join(each.cmdline()))
+        folder, *agents = reaper.cmdline()[3:]
+        assert Path(folder).is_dir()
+        command.kill()
+    assert len(agents) >= 2
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(left, 30)[1])
+    assert not Path(folder).exists()
