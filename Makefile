@@ -1,5 +1,5 @@
 # Each target first installs what it needs into .venv. Pass flags on with, for example, make demo ARGS="--seed 1".
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install --quiet
 TORCH := $(shell grep '^torch==' cluster/deploy/constraints.txt)
@@ -36,9 +36,9 @@ install: .venv/.installed
 
 # torch goes in first and only if it is missing, so that a build of your own choice is left alone.
 .venv/.installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed: set PYTHON" if sys.version_info < (3, 11) else 0)'
+	@command -v $(PYTHON) >/dev/null || { echo "$(PYTHON) is needed, the newest that Ray is built for: set PYTHON"; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip show --quiet torch 2>/dev/null || $(BIN)/pip install --quiet $(TORCH)
+	$(BIN)/pip show --quiet torch 2>/dev/null || $(INSTALL) $(TORCH)
 	$(INSTALL) --editable .
 	touch $@
 

@@ -16,7 +16,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py311-cpu
+  image: rayproject/ray:2.61.0-py314-cpu
   container_name: lcm
   run_options: ["--ulimit nofile=65536:65536"]
 
@@ -49,7 +49,7 @@ available_node_types:
     max_workers: 8
     resources: {CPU: 4, GPU: 1}
     docker:
-      worker_image: rayproject/ray:2.61.0-py311-cu130
+      worker_image: rayproject/ray:2.61.0-py314-cu130
     node_config:
       InstanceType: g5.xlarge
       InstanceMarketOptions: {MarketType: spot}

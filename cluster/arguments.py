@@ -107,7 +107,7 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_training(command: "_Command") -> None:
+def _add_training(command: _Command) -> None:
     demo = command("demo", "generate tabletop scenes, train from their pixels, and write a report")
     demo.add_argument("--out", metavar="URL", help="the run, with the scenes under data/ (default: runs/demo)")
     demo.add_argument("--scenes", type=_positive, default=20_000, metavar="N", help="scenes (default: 20000)")
@@ -130,7 +130,7 @@ def _add_training(command: "_Command") -> None:
     rollback.add_argument("--to", metavar="ID", help="the version (default: the one before the latest)")
 
 
-def _add_data(command: "_Command") -> None:
+def _add_data(command: _Command) -> None:
     generate = command("generate", "write shards of a synthetic world, with ground truth")
     generate.add_argument("--world", required=True, metavar="NAME", help="such as tabletop, random or null")
     generate.add_argument("--scenes", required=True, type=_positive, metavar="N")
@@ -159,7 +159,7 @@ def _add_data(command: "_Command") -> None:
     _add_supervision(check)
 
 
-def _add_results(command: "_Command") -> None:
+def _add_results(command: _Command) -> None:
     infer = command("infer", "write the scene graph of each scene, as Parquet")
     evaluate = command("evaluate", "score a run against whatever truth the data holds")
     report = command("report", "write report.html again", ray=False)
@@ -172,7 +172,7 @@ def _add_results(command: "_Command") -> None:
     evaluate.add_argument("--json", action="store_true", help="print the keys of metrics.json")
 
 
-def _add_composing(command: "_Command") -> None:
+def _add_composing(command: _Command) -> None:
     sample = command("sample", "draw scenes from a model", ray=False)
     edit = command("edit", "change a scene, and let the effects flow through the graphs", ray=False)
     for sub in (sample, edit):

@@ -208,7 +208,7 @@ def _session(arguments: Namespace, training: Settings | None = None) -> Iterator
             yield watch
 
 
-def _train(folder: "RunFolder", settings: Settings, shards: Sequence["Shard"], watch: Watch) -> None:
+def _train(folder: RunFolder, settings: Settings, shards: Sequence[Shard], watch: Watch) -> None:
     progress = counting(watch, "read")
     from pipelines.data.prepared import prepare
     from pipelines.train import train
@@ -216,12 +216,12 @@ def _train(folder: "RunFolder", settings: Settings, shards: Sequence["Shard"], w
     train(settings, prepare(shards, settings.data, settings.supervision, progress=progress), folder.url, watch=watch)
 
 
-def _finished(folder: "RunFolder", settings: Settings, shards: Sequence["Shard"]) -> bool:
+def _finished(folder: RunFolder, settings: Settings, shards: Sequence[Shard]) -> bool:
     record = folder.check(settings, shards)
     return record is not None and record.status == "finished"
 
 
-def _shards(pattern: str) -> Sequence["Shard"]:
+def _shards(pattern: str) -> Sequence[Shard]:
     from pipelines.shards.listing import list_shards
 
     return list_shards(pattern)

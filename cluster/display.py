@@ -66,7 +66,7 @@ class Lines:
 class Bars:
     """A row for each task."""
 
-    def __init__(self, bars: "Progress") -> None:
+    def __init__(self, bars: Progress) -> None:
         self._bars = bars
         self._task = ""
         self._row: TaskID | None = None

@@ -136,6 +136,6 @@ def answers(address: str) -> bool:
     try:
         parts = urlsplit(f"//{address}")
         socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True

@@ -30,7 +30,7 @@ HEADLINES = {
 _MOST_LINES = 30
 
 
-def describe_run(folder: "RunFolder") -> str:
+def describe_run(folder: RunFolder) -> str:
     record = folder.record()
     graph = folder.graph()
     lines = [f"No graph is asserted: {graph.withheld}" if graph.withheld else f"Edges found: {len(graph.edges)}"]

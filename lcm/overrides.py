@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Mapping
 from functools import cache
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import ValidationError
@@ -11,8 +11,6 @@ from pydantic.fields import FieldInfo
 
 from lcm.errors import InputError
 from lcm.section import Section
-
-S = TypeVar("S", bound=Section)
 
 FORMAT = 1
 """The version of saved settings, under the key `format`."""
@@ -46,7 +44,7 @@ def flatten(tree: Mapping[Any, Any], fields: Collection[str], prefix: str = "") 
     return flat
 
 
-def override(settings: S, changes: Mapping[str, Any]) -> S:
+def override[S: Section](settings: S, changes: Mapping[str, Any]) -> S:
     """`settings` with `changes`, whose names are dotted or nested. `tune.space.seed` sets one entry of `tune.space`."""
     tree, fields = settings.model_dump(), fields_of(type(settings))
     for name, value in flatten(changes, fields).items():

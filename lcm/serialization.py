@@ -4,7 +4,7 @@ import json
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import safetensors.torch
 from pydantic import BaseModel, ConfigDict
@@ -12,8 +12,6 @@ from torch import Tensor
 
 from lcm.checksums import BLANK, Damaged, sealed, verify
 from lcm.errors import InputError
-
-T = TypeVar("T")
 
 
 class Packed(BaseModel):
@@ -59,7 +57,7 @@ class Packed(BaseModel):
             raise Damaged(f"the file is damaged, or was not written by lcm-train ({type(error).__name__})") from error
 
 
-def map_tensors(value: T, change: Callable[[Tensor], Tensor]) -> T:
+def map_tensors[T](value: T, change: Callable[[Tensor], Tensor]) -> T:
     """A copy of nested dataclasses and tuples, with every tensor changed."""
     result: Any = value
     if isinstance(value, Tensor):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
 
 import ray
 import torch
@@ -19,10 +18,8 @@ from pipelines.run_settings import Device
 from pipelines.shards.listing import Shard
 from pipelines.training.placement import inference_gpus
 
-T = TypeVar("T")
 
-
-def apply_models(
+def apply_models[T](
     function: Callable[[list[Model], str, Iterator[Batch]], T],
     models: Sequence[Model],
     shards: Sequence[Shard],
@@ -43,7 +40,7 @@ def apply_models(
 
 
 @dataclass
-class _Task(Generic[T]):
+class _Task[T]:
     """Each process that gets a copy loads the models once."""
 
     function: Callable[[list[Model], str, Iterator[Batch]], T]

@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import s3fs
 from botocore import exceptions
@@ -21,8 +21,6 @@ _PROBE_SECONDS = 6
 _BUSY_STATUSES = {408, 429, 500, 502, 503, 504}
 _CHECKSUMS = ("request_checksum_calculation", "response_checksum_validation")
 """By default botocore sends CRC32 headers, which GCS, Ceph and B2 reject."""
-
-T = TypeVar("T")
 
 
 class Unreachable(ConnectionError):
@@ -104,7 +102,7 @@ class PatientS3(s3fs.S3FileSystem):
         return await _insist(attempt)
 
 
-async def _insist(request: Callable[[], Awaitable[T]], patience: float = PATIENCE) -> T:
+async def _insist[T](request: Callable[[], Awaitable[T]], patience: float = PATIENCE) -> T:
     deadline, pause = time.monotonic() + patience, 0.1
     while True:
         try:

@@ -4,7 +4,7 @@ sweep.json   trials/NNN.json   trials/NNN/   perception/   best/   best.yaml   t
 """
 
 from collections.abc import Iterable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -12,8 +12,6 @@ from lcm.errors import InputError
 from pipelines import storage
 from pipelines.settings import Settings, differences
 from tune.space import Space
-
-Record = TypeVar("Record", bound=BaseModel)
 
 
 class SweepRecord(BaseModel):
@@ -120,7 +118,7 @@ class Ledger:
         return record
 
 
-def _read(kind: type[Record], url: str) -> Record:
+def _read[Record: BaseModel](kind: type[Record], url: str) -> Record:
     try:
         return kind.model_validate_json(storage.read(url))
     except ValidationError:

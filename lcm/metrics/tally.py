@@ -28,7 +28,8 @@ class Mean:
     @classmethod
     def of(cls, values: ArrayLike) -> Self:
         """The mean of the values that are not NaN."""
-        return cls(float(np.nansum(values)), int((~np.isnan(values)).sum()))
+        numbers = np.asarray(values)
+        return cls(float(np.nansum(numbers)), int((~np.isnan(numbers)).sum()))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.total + other.total, self.count + other.count)

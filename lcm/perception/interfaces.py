@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,6 @@ from lcm.data.schema import Schema
 from lcm.data.sources import Source
 from lcm.distributed import Communicator
 from lcm.graph import PinnedBy, ReadingScore
-
-Features = TypeVar("Features")
 
 Recompose = Callable[[Scenes], Scenes]
 """Gives objects new attributes under a fresh forest of relations, and leaves each in its slot."""
@@ -45,7 +43,7 @@ class Encoding:
         return None
 
 
-class Readout(nn.Module, ABC, Generic[Features]):
+class Readout[Features](nn.Module, ABC):
     """From an encoder's own features to named attributes."""
 
     @abstractmethod

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from pipelines.shards.images import Size
 from pipelines.shards.listing import Shard
 from pipelines.shards.problems import Allowance, Problem
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Batch:
@@ -42,12 +40,12 @@ class Batch:
     """In mode `regions`: the given masks or filled boxes, as PNG files."""
 
 
-class Mapped(NamedTuple, Generic[T]):
+class Mapped[T](NamedTuple):
     results: list[T]
     skipped: tuple[Problem, ...]
 
 
-class _Outcome(NamedTuple, Generic[T]):
+class _Outcome[T](NamedTuple):
     name: str
     result: T
     skipped: tuple[Problem, ...]
@@ -97,7 +95,7 @@ class _Batcher:
             )
 
 
-def map_shards(
+def map_shards[T](
     function: Callable[[str, Iterator[Batch]], T],
     shards: Sequence[Shard],
     schema: Schema,
@@ -163,7 +161,7 @@ def read_batches(
         yield from batcher.batches(read_piece(batcher.reading, Piece(shard, rank)))
 
 
-def _apply(
+def _apply[T](
     function: Callable[[str, Iterator[Batch]], T],
     make_batcher: Callable[[], _Batcher],
     named: tuple[str, Iterable[Chunk | Problem]],

@@ -4,7 +4,7 @@ import heapq
 import logging
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import ray
@@ -13,21 +13,18 @@ from ray import cloudpickle
 from pipelines.ray_internals import hasten_data
 from pipelines.resources import cores, embedded
 
-Item = TypeVar("Item")
-T = TypeVar("T")
-
 _LARGE_ARRAY = 2**16
 _TASK_BYTES = 2**28
 
 
-class Output(NamedTuple, Generic[T]):
+class Output[T](NamedTuple):
     item: int
     value: T
     block: ray.ObjectRef
     """`fetch` gives the value again, for as long as this is kept."""
 
 
-def run_tasks(
+def run_tasks[Item, T](
     work: Callable[[Item], Iterable[T]],
     items: Sequence[Item],
     *,
@@ -97,7 +94,7 @@ class _Actor:
         return _pack(row["item"][0].as_py(), self._function(unpack(row)))
 
 
-def run_here(work: Callable[[Item], Iterable[T]], items: Sequence[Item]) -> Generator[Output[T], None, None]:
+def run_here[Item, T](work: Callable[[Item], Iterable[T]], items: Sequence[Item]) -> Generator[Output[T], None, None]:
     """The same in this process, for work that takes less time than Ray Data takes to start."""
     for number, item in enumerate(items):
         for value in work(item):

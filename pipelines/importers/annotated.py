@@ -13,7 +13,7 @@ import pyarrow as pa
 from lcm.data.frames.cells import as_categories
 from lcm.errors import InputError
 from pipelines import storage
-from pipelines.importers.base import Conversion, T, blaming, jobs_of
+from pipelines.importers.base import Conversion, blaming, jobs_of
 from pipelines.importers.layout import below, common_folder
 from pipelines.importers.options import Options
 from pipelines.importers.orientation import drawn_upright
@@ -75,7 +75,7 @@ def _once_each(scenes: Sequence[Annotated], left_out: Counter[str]) -> list[Anno
     return sorted(first.values(), key=lambda scene: (scene.split, scene.image.url))
 
 
-def in_split(scenes: list[T], splits: Sequence[str], wanted: str | None, left_out: Counter[str]) -> list[T]:
+def in_split[T](scenes: list[T], splits: Sequence[str], wanted: str | None, left_out: Counter[str]) -> list[T]:
     """The scenes that `--split` asks for, given the split of each."""
     if wanted is None:
         return scenes

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from lcm.errors import InputError
 from pipelines import storage
@@ -11,8 +11,6 @@ from pipelines.shards.limits import Limits
 from pipelines.shards.problems import Damage
 from pipelines.shards.publish import Batch, Job, Sample
 from pipelines.shards.records import flatten, parse_json, word
-
-T = TypeVar("T")
 
 LIMITS = Limits()
 MOST_ANNOTATION_BYTES = 2**31
@@ -30,7 +28,7 @@ class Conversion(NamedTuple):
     """How many of each thing the source holds and the shards do not, such as `{"crowd regions": 3}`."""
 
 
-def jobs_of(
+def jobs_of[T](
     items: Iterable[T], make: Callable[[list[T]], Iterable[Sample]], weight: Callable[[T], int]
 ) -> Iterator[tuple[int, Job]]:
     """Cut scenes into shards by their number and their bytes, so that the cluster has no say."""

@@ -73,7 +73,7 @@ def _add_photograph(exhibit: Exhibit, pixels: NDArray, boxes: NDArray, batch: Ba
     for node, box in zip(exhibit.found.nodes, boxes / [width, height, width, height], strict=False):
         if not np.isnan(box[0]):
             node.box, (node.x, node.y) = tuple(box.tolist()), (box[:2] + box[2:] / 2).tolist()
-    masked = np.isfinite(Regions.of(batch.scenes.regions).area[scene].numpy())
+    masked = Regions.of(batch.scenes.regions).area[scene].isfinite().numpy()
     if masked.any():
         ids = resize_masks(decode_mask(batch.instances[scene], height * width), *size)
         exhibit.mask = encode_picture(np.dstack([_coloured(ids), np.array([0, *masked])[ids] * TINT]))

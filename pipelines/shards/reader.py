@@ -8,14 +8,13 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Literal, TypeVar, get_args
+from typing import Literal, get_args
 
 from pipelines.shards.limits import Limits
 from pipelines.shards.problems import Damage
 from pipelines.shards.tar import GZIP_MAGIC, Archive, Member
 
 Role = Literal["image", "record", "instances", "truth", "mask"]
-T = TypeVar("T")
 
 IMAGE_TYPES = ("png", "jpg", "jpeg", "webp")
 _PLAIN_ROLES: dict[str, Role] = {
@@ -79,7 +78,7 @@ class Reader:
         self._add_dotted(found, dotted)
         self.entries = sorted((entry for entry in found.values() if entry.is_scene), key=_position)
 
-    def decode(self, entry: Entry, role: Role, decoder: Callable[[bytes], T]) -> T | None:
+    def decode[T](self, entry: Entry, role: Role, decoder: Callable[[bytes], T]) -> T | None:
         """None if the scene has no such member."""
         member = entry.members.get(role)
         if member is None:

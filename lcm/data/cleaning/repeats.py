@@ -36,7 +36,7 @@ def without_repeats(scenes: Scenes) -> Scenes:
     if scenes.intervened is not None:
         scenes = replace(scenes, intervened=scenes.intervened.take_along_dim(slots[..., None], 1) & ~gone[..., None])
     keep = ~telling[kinds].any(1)
-    keep[np.unique(kinds.numpy(), axis=0, return_index=True)[1]] = True
+    keep[torch.from_numpy(np.unique(kinds.numpy(), axis=0, return_index=True)[1])] = True
     return replace(scenes, count=scenes.count - again.sum(1), labels=labels, values=values)[keep]
 
 

@@ -78,7 +78,7 @@ def find_group(columns: Mapping[str, Column], scenes: Codes) -> str | None:
         codes = codes_of(column)
         spanned = len(np.unique(scenes[codes >= 0]))
         enough = _FEWEST_GROUPS <= codes.max() + 1 < (1 - _SLIPS) * spanned
-        return enough and not _has_fractions(column) and is_constant_within(column, scenes)
+        return bool(enough) and not _has_fractions(column) and is_constant_within(column, scenes)
 
     columns = {name: column for name, column in columns.items() if not re.search(f"{_KINDS}|frame", plain_name(name))}
     for pattern in (_SUBJECTS, _RECORDINGS, _SESSIONS, _PROPER_IDS):
@@ -180,7 +180,9 @@ def _counts_within(numbers: Codes, owners: Codes) -> bool:
     if numbers.min() not in (0, 1):
         return False
     steps = _steps(numbers, owners, np.lexsort((numbers, owners)))
-    return len(steps) >= FEWEST_SCENES and (steps == 0).mean() <= _SLIPS**2 and (steps == 1).mean() >= 1 - 2 * _SLIPS
+    return bool(
+        len(steps) >= FEWEST_SCENES and (steps == 0).mean() <= _SLIPS**2 and (steps == 1).mean() >= 1 - 2 * _SLIPS
+    )
 
 
 def _is_ordered(numbers: Codes, owners: Codes) -> bool:

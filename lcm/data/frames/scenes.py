@@ -42,7 +42,7 @@ def to_scenes(table: ObjectTable, schema: Schema | None = None) -> tuple[Scenes,
         regimes=_categories("regime", regimes),
         interventions=bool(table.intervened),
     )
-    present = np.arange(max(schema.max_objects, count.max())) < count[:, None]
+    present = np.arange(max(schema.max_objects, int(count.max()))) < count[:, None]
     padded_labels = np.full(present.shape, -1)
     padded_labels[present] = np.nan_to_num(_codes(labels, schema.labels), nan=-1)
     values = np.full((*present.shape, len(schema.attributes)), np.nan)

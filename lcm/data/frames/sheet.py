@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import narwhals
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from lcm.errors import InputError
 
-Column: TypeAlias = pa.Array
+type Column = pa.Array
 
 MAX_OBJECTS, MAX_ATTRIBUTES, MAX_CATEGORIES = 255, 256, 4096
 """The defaults of `data.max_objects`, `data.max_attributes` and `data.max_words`."""

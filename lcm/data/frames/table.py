@@ -233,7 +233,7 @@ class _Reader:
             of_scenes[meant], differing = majority(column, cut.scenes, len(cut.keys))
             if self._schema and 2 * differing.sum() > len(column):
                 self._sheet.refuse(name, differing, "differs within its scene, but the model knows it as the scene's")
-            self._count(f"cells of column {name!r}: they differ from the rest of their scene", differing.sum())
+            self._count(f"cells of column {name!r}: they differ from the rest of their scene", int(differing.sum()))
         return dict(sorted(of_objects.items())), dict(sorted(of_scenes.items()))
 
     def _usable_columns(self, sheet: Sheet) -> tuple[Sheet, dict[str, Column]]:
@@ -259,7 +259,7 @@ class _Reader:
     def _keep_object_rows(self) -> Codes:
         others = layout.other_rows(self._columns)
         for what, found in others.items():
-            self._count(what, found.sum())
+            self._count(what, int(found.sum()))
         rows = np.flatnonzero(~np.any(list(others.values()), axis=0))
         if not len(rows):
             raise InputError("the table has no rows with a value")

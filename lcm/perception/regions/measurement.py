@@ -1,19 +1,18 @@
 """Measuring the boxes or masks of one image, at its own resolution. This needs numpy and no torch."""
 
 import math
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lcm.perception.regions import thresholds
 
-Array = TypeVar("Array")
 Boxes = NDArray[np.float64]
 """[N, 4]: x, y, width and height in pixels; NaN for an object without a box."""
 
 
-class Regions(NamedTuple, Generic[Array]):
+class Regions[Array](NamedTuple):
     """The parts of the last axis of `Scenes.regions`. Lengths are in pixels, and an object with no region has NaN."""
 
     box: Array  # [..., 4]: as given, or else around the mask

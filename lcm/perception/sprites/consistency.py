@@ -28,7 +28,7 @@ def shuffle_objects(parts: Decomposition, identity: Tensor, seed: list[int], com
     if rows.is_cpu:
         identities, order = comm.gather(identity).sort()
         present, rows = comm.gather(present.byte())[order].bool(), comm.gather(rows)[order]
-        rows[present] = rows[present][np.random.default_rng(seed).permutation(int(present.sum()))]
+        rows[present] = rows[present][torch.from_numpy(np.random.default_rng(seed).permutation(int(present.sum())))]
         mine = torch.searchsorted(identities, identity.contiguous())
         present, rows = present[mine], rows[mine]
     else:  # Both orders list the objects first, and then the empty slots in their own order.

@@ -109,7 +109,7 @@ def test_an_id_is_found_among_repeated_rows():
 )
 def test_a_column_of_clips_or_subjects_is_the_group(column):
     table = read(column)
-    assert table.groups == list(map(str, *column.values()))
+    assert table.groups == list(map(str, *column.values(), strict=True))
     assert list(table.attributes) == ["a"]
 
 
