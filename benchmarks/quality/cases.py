@@ -5,13 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from benchmarks.dirty.kinds import Case
 from benchmarks.dirty.run import trial
 from benchmarks.frames import draw_frame, fit_and_score
-from lcm.graph import Edge, Graph
+from benchmarks.public import public_tables
 from lcm.worlds.catalogue import make_world
 from lcm.worlds.drawn_at_random import random_world
 
@@ -38,42 +35,10 @@ def world_cases() -> Iterator[tuple[str, Trial]]:
 
 
 def public_cases(folder: Path) -> Iterator[tuple[str, Trial]]:
-    """Of the sets that `folder` holds."""
-    for table in folder.glob("causal_chamber/uniform_reference.csv"):
-        yield "Causal Chamber, 20 variables", partial(_chamber, table)
-    for edges in (10, 40):
-        for data in sorted(folder.glob(f"gran_dag/p10_e{edges}_*/data*.npy")):
-            yield f"GraN-DAG, {edges} edges", partial(_gran_dag, data)
-    for listing in folder.glob("tuebingen/pairmeta.txt"):
-        for number, cause, *_ in map(str.split, listing.read_text().splitlines()):
-            yield "Tübingen pairs", partial(_pair, listing.with_name(f"pair.{int(number)}.txt"), int(cause) - 1)
+    for each in public_tables(folder):
+        yield each.kind, partial(fit_and_score, each.frame, each.truth, **each.flags)
 
 
 def _world(name: str, seed: int) -> dict[str, Any]:
     world = make_world(name, seed)
     return fit_and_score(draw_frame(world, SCENES), world.graph)
-
-
-def _chamber(table: Path) -> dict[str, Any]:
-    truth = pd.read_csv(table.with_name("truth.csv"), index_col=0)
-    frame = pd.read_csv(table)[truth.index]
-    varied = frame.columns[frame.nunique() > 1]
-    return _table(frame[varied], truth.loc[varied, varied].to_numpy())
-
-
-def _gran_dag(data: Path) -> dict[str, Any]:
-    frame = pd.DataFrame(np.load(data)).add_prefix("x")
-    return _table(frame, np.load(data.with_name(data.name.replace("data", "DAG"))))
-
-
-def _pair(file: Path, cause: int) -> dict[str, Any]:
-    frame = pd.read_csv(file, sep="\t", na_values="*")
-    return _table(frame, np.diag([1], 1 - 2 * cause), keep=list(frame))
-
-
-def _table(frame: pd.DataFrame, causes_in_rows: np.ndarray, **flags: Any) -> dict[str, Any]:
-    names = list(frame)
-    edges = [
-        Edge(cause=names[cause], effect=names[effect], scope="object") for cause, effect in np.argwhere(causes_in_rows)
-    ]
-    return fit_and_score(frame, Graph(attributes=names, edges=edges), **flags)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.public import FOLDER
 from benchmarks.quality.cases import public_cases, world_cases
 from benchmarks.record import Record
 from pipelines.resources import machine_cores
@@ -19,7 +20,7 @@ COLUMNS = {"f1": "mean", "shd": "sum", "edges": "sum", "wrong": "sum", "undecide
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--public", type=Path, default=Path("../shared/public"), help="holds the public tables")
+    parser.add_argument("--public", type=Path, default=FOLDER, help="holds the public tables")
     parser.add_argument("--record", action="store_true", help="make this the table that later ones are set beside")
     arguments = parser.parse_args()
     names, trials = zip(*world_cases(), *public_cases(arguments.public), strict=True)

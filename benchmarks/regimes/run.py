@@ -10,9 +10,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import lcm
+from benchmarks.public import FOLDER
 from benchmarks.record import Record
 from benchmarks.regimes.cases import chamber, simulated
 from lcm.graph import Graph
@@ -45,10 +47,26 @@ def trial(frame: pd.DataFrame, truth: Graph, declared: str) -> dict[str, Any]:
     }
 
 
+def gies(frame: pd.DataFrame, truth: Graph) -> dict[str, Any]:
+    """The linear peer (Hauser and Bühlmann, 2012), given the targets. An undirected edge counts as the true one."""
+    from gies import fit_bic
+
+    names, began = truth.attributes, time.process_time()
+    values, regimes = (frame[names] - frame[names].mean()) / frame[names].std(), frame.groupby("intervened").indices
+    targets = [[names.index(each)] if each else [] for each in regimes]
+    # A setting that stands still has no variance, which its score cannot take.
+    values += np.random.default_rng(0).normal(0, 0.01, values.shape)
+    found = fit_bic([values.to_numpy()[rows] for rows in regimes.values()], targets)[0] != 0
+    true = {(names.index(edge.cause), names.index(edge.effect)) for edge in truth.edges}
+    right = sum(bool(found[edge]) for edge in true)
+    false = int((found | found.T).sum()) // 2 - right
+    return {"edges": len(true), "found": right, "false": false, "seconds": round(time.process_time() - began, 1)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", nargs="?", choices=["simulated", "chamber"], help="by default, both")
-    parser.add_argument("--public", type=Path, default=Path("../shared/public"), help="holds causal_chamber/")
+    parser.add_argument("--public", type=Path, default=FOLDER, help="holds causal_chamber/")
     arguments, record = parser.parse_args(), Record("regimes")
     if arguments.suite != "chamber":
         for kind, declared, seed in product(("hard", "soft"), DECLARED, SEEDS):
@@ -56,6 +74,7 @@ def main() -> None:
     if arguments.suite != "simulated" and (folder := arguments.public / "causal_chamber").is_dir():
         for declared in ("known targets", "regimes alone"):
             record.measure(f"Causal Chamber, {declared}", partial(trial, *chamber(folder), declared))
+        record.measure("Causal Chamber, GIES", partial(gies, *chamber(folder)))
     rows = pd.DataFrame.from_dict(record.cases, orient="index").drop(columns="load_average", errors="ignore")
     print(rows.groupby(lambda case: case.split("/")[0], sort=False).sum(numeric_only=True).to_string())
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from lcm.discovery.em import EMState, acting_on, effects, unrelated
 from lcm.discovery.fitting import Fit
 from lcm.discovery.forms import Form
-from lcm.discovery.learner import Estimate, Order
+from lcm.discovery.learner import Estimate, Order, Work
 from lcm.discovery.misfit import lack_of_fit
 from lcm.discovery.parents import Causes, ParentSet, ParentSetSelector
 from lcm.discovery.score import CrossValidatedScore, Rows
@@ -77,6 +77,7 @@ class FamilyScores:
         self.near = self._neighbours(order)
         self.barred: dict[int, Causes] = {}
         self._misfits: dict[Fit, float] = {}
+        self._asked: dict[tuple[int, frozenset[int], Causes], Family] = {}
         self._known: dict[tuple[ParentSet, ...], Family] = {}
         self._log_probs: dict[tuple[Family, frozenset[int]], Tensor] = {}
 
@@ -93,16 +94,29 @@ class FamilyScores:
         """The same, but that every cause is tested. It shares the fits that were made so far."""
         final, selectors = copy(self), {each: each.as_final() for each in (*self.base.values(), *self.related)}
         final.base = {target: selectors[each] for target, each in self.base.items()}
-        final.related, final.barred = [selectors[each] for each in self.related], {}
+        final.related, final.barred, final._asked = [selectors[each] for each in self.related], {}, {}
         return final
 
     def under(self, order: Order, target: int) -> Family:
-        allowed = allowed_in(self.score, order, target, set(order) - self.near[target])
-        allowed -= self.barred.get(target, frozenset())
-        key = tuple(selector.select(target, allowed) for selector in (self.base[target], *self.related))
-        if key not in self._known:
-            self._known[key] = self._assemble(target, allowed)
-        return self._known[key]
+        barred = self.barred.get(target, frozenset())
+        if (asked := (target, self.before(order, target), barred)) not in self._asked:
+            allowed = allowed_in(self.score, order, target, set(order) - self.near[target]) - barred
+            key = tuple(selector.select(target, allowed) for selector in (self.base[target], *self.related))
+            if key not in self._known:
+                self._known[key] = self._assemble(target, allowed)
+            self._asked[asked] = self._known[key]
+        return self._asked[asked]
+
+    def before(self, order: Order, target: int) -> frozenset[int]:
+        """All that its family takes from the order."""
+        return frozenset(self.near[target].intersection(order[: order.index(target)]))
+
+    def selected(self, order: Order) -> Work[Structure]:
+        """`structure`, an attribute at a time."""
+        for target in order:
+            self.under(order, target)
+            yield
+        return self.structure(order)
 
     def log_prob(self, family: Family, selective: frozenset[int]) -> Tensor:
         """[N]: held out, expected under the posterior, and weighted for where the `selective` variables are seen.

@@ -1,6 +1,6 @@
 """What training asks of a method of graph discovery."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -9,6 +9,9 @@ from lcm.scm.likelihood import Structure
 
 Order = tuple[int, ...]
 """The attributes that vary, causes before effects."""
+
+type Work[T] = Generator[None, None, T]
+"""A long computation of a T. It pauses after each attribute or edge, so that progress can be shown."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from lcm.discovery import thresholds
 from lcm.discovery.confidence import confidence
 from lcm.discovery.families import FamilyScores
 from lcm.discovery.interventions import with_shifts
-from lcm.discovery.learner import Order
+from lcm.discovery.learner import Order, Work
 from lcm.discovery.score import Gain
 from lcm.scm.mechanism import Cause
 
@@ -20,7 +20,7 @@ class Direction:
     confidence: float  # that it points this way, if it is an edge
 
 
-def best_order(families: FamilyScores, order: Order) -> Order:
+def best_order(families: FamilyScores, order: Order) -> Work[Order]:
     """Move each attribute in turn to its best place, until none moves. Functions of the regime come first."""
     settings, required = families.score.contexts.settings, families.score.constraints.required
     order = tuple(sorted(order, key=lambda each: each not in settings or bool(required[each])))
@@ -30,7 +30,8 @@ def best_order(families: FamilyScores, order: Order) -> Order:
             gains = {move: _net_gain(families, order, move) for move in _moves(families, order, target)}
             if gains and max(gains.values()) > thresholds.LEAST_MOVE:
                 order = max(gains, key=gains.__getitem__)
-        if order == start and (order := _sparser(families, order)) == start:
+            yield
+        if order == start and (order := (yield from _sparser(families, order))) == start:
             break
     return order
 
@@ -40,13 +41,15 @@ def _moves(families: FamilyScores, order: Order, target: int) -> list[Order]:
     return list(dict.fromkeys(passing))
 
 
-def _sparser(families: FamilyScores, order: Order) -> Order:
+def _sparser(families: FamilyScores, order: Order) -> Work[Order]:
     """A better order with fewer edges, if one lies beyond turns that change nothing, as in GRaSP (Lam et al., 2022)."""
     queue, turned = [order], set[frozenset[int]]()
     for current in queue:
         for cause, effect in sorted(_edges(families, current)):
             if frozenset((cause, effect)) in turned:
                 continue
+            if current is order:
+                yield
             for step in _passing(families, current, cause, effect):
                 gain, added, _, _ = _compare(families, current, step)
                 if added or -gain.nats > thresholds.DIRECTION_MARGIN + thresholds.DECISIVE_ERRORS * gain.error:
@@ -65,7 +68,7 @@ def _sparser(families: FamilyScores, order: Order) -> Order:
 
 def directions(
     families: FamilyScores, order: Order, known: Collection[tuple[int, int]] = ()
-) -> dict[tuple[int, int], Direction]:
+) -> Work[dict[tuple[int, int], Direction]]:
     """By (cause, effect), but for the `known` edges.
 
     An edge is in doubt if some order turns it, has no more edges, and fits nearly as well. Any order would fit
@@ -77,6 +80,8 @@ def directions(
     queue = [order]
     for current in queue:
         for cause, effect in sorted(_edges(families, current) & edges):
+            if current is order and (cause, effect) not in known:
+                yield
             for move in (*_passing(families, current, effect, cause), *_passing(families, current, cause, effect)):
                 if (cause, effect) in known or (sure[cause, effect] < thresholds.DECIDED and current is not order):
                     break
@@ -132,7 +137,7 @@ def _net_gain(families: FamilyScores, order: Order, move: Order) -> float:
 
 def _compare(families: FamilyScores, order: Order, move: Order) -> tuple[Gain, int, float, float]:
     """The gain of `move` over `order`, the edges that it adds, their penalty, and what misfit may account for."""
-    shifted = [target for place, target in enumerate(order) if set(order[:place]) != set(move[: move.index(target)])]
+    shifted = [target for target in order if families.before(order, target) != families.before(move, target)]
     pairs = [(families.under(move, target), families.under(order, target)) for target in shifted]
     changed = [(new, old) for new, old in pairs if new is not old]
     if not changed:

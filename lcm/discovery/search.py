@@ -11,7 +11,7 @@ from lcm.discovery.confounders import SharedFactor
 from lcm.discovery.edge_tests import run_edge_tests
 from lcm.discovery.em import EMState, is_acyclic, run_em
 from lcm.discovery.families import FamilyScores, allowed_in
-from lcm.discovery.learner import Estimate, Step
+from lcm.discovery.learner import Estimate, Step, Work
 from lcm.discovery.moves import Move, better, grow, revise
 from lcm.discovery.ordering import best_order, directions
 from lcm.discovery.permutation import bar_proxies
@@ -32,7 +32,7 @@ _MOVES: dict[str, Callable[..., Iterator[EMState]]] = {
     "revise": revise,
 }
 
-Outcome = Generator[Step, None, tuple[Estimate, CrossValidatedScore, EMState]]
+Outcome = Generator[Step | None, None, tuple[Estimate, CrossValidatedScore, EMState]]
 
 
 @dataclass(eq=False)
@@ -44,6 +44,13 @@ class GreedySearch:
     inherited: Move | None  # an earlier model's relations on the explored part, which are tried before any other
 
     def steps(self) -> Iterator[Step]:
+        pauses = 0
+        for step in self._phases():
+            pauses = 0 if step else pauses + 1
+            if step or pauses % thresholds.PAUSES_PER_STEP == 0:
+                yield step or Step(self.estimate.phase, len(PLAN))
+
+    def _phases(self) -> Iterator[Step | None]:
         part = self.whole.first(thresholds.EXPLORED_OBJECTS)
         while (start := self.estimate).phase < len(PLAN):
             phase, sample = PLAN[start.phase], part if start.phase < PLAN.index("widen") else self.whole
@@ -60,7 +67,7 @@ class GreedySearch:
             elif phase == "inherit":
                 state = better(score, start.order, first, self.inherited)
             elif phase == "order":
-                found, state = _reordered(score, first, start)
+                found, state = yield from _reordered(score, first, start)
             elif phase == "extend":
                 found = replace(
                     start, flexible=_misfits(*_resumed(self.whole.first(thresholds.FLEXIBLE_OBJECTS), start), start)
@@ -115,7 +122,7 @@ class GreedySearch:
         found = replace(state, structure=state.structure.moved(score.expansion, its.expansion))
         before = state.log_likelihood - sample.imputed(start.structure, start.hidden)[1].sum(0)
         for _ in range(thresholds.HIDDEN_ROUNDS):
-            rival, found = _reordered(its, found, rival)
+            rival, found = yield from _reordered(its, found, rival)
             for _ in range(thresholds.IMPUTATIONS):
                 its, surprise = sample.imputed(found.structure, rival.hidden)
                 found = run_em(its, found.structure, found.posterior, 1, released=rival.order)
@@ -142,11 +149,11 @@ class GreedySearch:
     def _challenged(self, sample: Sample, score: CrossValidatedScore, state: EMState) -> Outcome:
         """With relations alone, if they fit better. Beside a hidden cause that stands in for them, none is found."""
         start, its = self.estimate, sample.score(self.estimate.hidden)
-        rival, found = _reordered(its, EMState.of(its, Structure(())), start)
+        rival, found = yield from _reordered(its, EMState.of(its, Structure(())), start)
         for moves in (grow, revise):
             for found in moves(its, rival.order, found):  # noqa: B020
                 yield self._step(its, found)
-            rival, found = _reordered(its, found, rival)
+            rival, found = yield from _reordered(its, found, rival)
         surprise = sample.imputed(start.structure, start.hidden)[1].sum(0)
         gain = found.over(replace(state, log_likelihood=state.log_likelihood - surprise), its)
         return (rival, its, found) if gain.nats > 0 else (start, score, state)
@@ -157,14 +164,17 @@ class GreedySearch:
         explored = _resumed(few, found) if found.flexible and few is not self.whole else (score, state)
         for again in (False, True):  # Only now may a weak relation turn out to be backwards.
             families = FamilyScores.of(*explored, found)
-            found = replace(found, order=(order := best_order(families, found.order)))
+            order = yield from best_order(families, found.order)
+            found = replace(found, order=order)
             yield self._step(score, state)
             final = (families if families.score is score else FamilyScores.of(score, state, found)).final()
+            yield from final.selected(order)
             bar_proxies(final, order)
             state = _adopt(score, state, final.structure(order))
             yield self._step(score, state)
-            turns = directions(families, order)
-            state, tests, turned = run_edge_tests(score, order, state, final, turns | directions(final, order, turns))
+            turns = yield from directions(families, order)
+            turns |= yield from directions(final, order, turns)
+            state, tests, turned = run_edge_tests(score, order, state, final, turns)
             found = replace(found, tests=tests)
             if turned is None or again:
                 break
@@ -187,8 +197,8 @@ def _has_many_gaps(score: CrossValidatedScore) -> bool:
     return score.total(~score.table.usable[effects].all(0)) > thresholds.MOST_INCOMPLETE * score.objects
 
 
-def _reordered(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> tuple[Estimate, EMState]:
-    order = best_order(families := FamilyScores.of(score, state, estimate), estimate.order)
+def _reordered(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> Work[tuple[Estimate, EMState]]:
+    order = yield from best_order(families := FamilyScores.of(score, state, estimate), estimate.order)
     return replace(estimate, order=order), _adopt(score, state, families.structure(order))
 
 

@@ -77,6 +77,7 @@ FAR_OUT_CURVATURE = 0.1  # Where a cause is far out the chances saturate, and th
 
 # The order search.
 ORDER_SWEEPS = 6  # It usually ends after two.
+PAUSES_PER_STEP = 10  # Attributes or edges between two signs of progress: some seconds, with networks.
 LEAST_MOVE = 1.0  # The net gain for which an attribute moves, so that rounding moves none.
 
 # Relations, by structural EM.

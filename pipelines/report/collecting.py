@@ -73,8 +73,8 @@ def _add_photograph(exhibit: Exhibit, pixels: NDArray, boxes: NDArray, batch: Ba
     for node, box in zip(exhibit.found.nodes, boxes / [width, height, width, height], strict=False):
         if not np.isnan(box[0]):
             node.box, (node.x, node.y) = tuple(box.tolist()), (box[:2] + box[2:] / 2).tolist()
-    masked = Regions.of(batch.scenes.regions).area[scene].isfinite().numpy()
-    if masked.any():
+    masked: list[bool] = Regions.of(batch.scenes.regions).area[scene].isfinite().tolist()
+    if any(masked):
         ids = resize_masks(decode_mask(batch.instances[scene], height * width), *size)
         exhibit.mask = encode_picture(np.dstack([_coloured(ids), np.array([0, *masked])[ids] * TINT]))
     if exhibit.true is not None and (truth := batch.truth and batch.truth[scene]) and truth.mask is not None:
