@@ -1,7 +1,7 @@
 """`python -m benchmarks.wild.peers [CASE ...]`: beside neural peers, on one-object `wild` worlds with nothing hidden.
 
 The peers get standardised rows, and the threshold that is best by the truth. DAGMA comes with the `benchmarks` extra.
-SDCD's pins conflict with ours: `pip install --no-deps sdcd`, and then `numba` and `wandb`.
+SDCD's pins conflict with ours: `pip install --no-deps sdcd`, and then `numba`, with the NumPy that it takes, and `wandb`.
 """
 
 import signal

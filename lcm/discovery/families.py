@@ -99,17 +99,14 @@ class FamilyScores:
 
     def under(self, order: Order, target: int) -> Family:
         barred = self.barred.get(target, frozenset())
-        if (asked := (target, self.before(order, target), barred)) not in self._asked:
+        before = frozenset(self.near[target].intersection(order[: order.index(target)]))
+        if (asked := (target, before, barred)) not in self._asked:
             allowed = allowed_in(self.score, order, target, set(order) - self.near[target]) - barred
             key = tuple(selector.select(target, allowed) for selector in (self.base[target], *self.related))
             if key not in self._known:
                 self._known[key] = self._assemble(target, allowed)
             self._asked[asked] = self._known[key]
         return self._asked[asked]
-
-    def before(self, order: Order, target: int) -> frozenset[int]:
-        """All that its family takes from the order."""
-        return frozenset(self.near[target].intersection(order[: order.index(target)]))
 
     def selected(self, order: Order) -> Work[Structure]:
         """`structure`, an attribute at a time."""

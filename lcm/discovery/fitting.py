@@ -60,7 +60,7 @@ def fit_equation(
         equation = Equation(target, found.mechanism, spread, flat, step, limits, form.warp)
         standard = (found.completed - mechanism[0]) / equation.scale(mechanism)
         # EM could never move a sharp edge of noise that a hidden cause shares in.
-        sharp = not any(each.variable in score.expansion.per_object for each in form.causes(score.expansion))
+        sharp = not any(each.variable in score.expansion.hidden for each in form.causes(score.expansion))
         equation = replace(equation, log_heights=fit_histogram(score, rows, standard, weight, normal, sharp).log())
     if not (variable.discrete or form.warp) and variable.step > thresholds.COARSE * float(spread[0].exp()):
         equation, log_prob = _censored(score, rows, equation, mechanism, weight)
@@ -99,7 +99,7 @@ def fit_histogram(
 ) -> Tensor:
     """[folds, BINS + 1]: the other folds' histogram, smoothed as much as held-out likelihood likes best.
 
-    If `sharp`, it may end where the values do, with the kernel renormalised at that boundary (Jones, 1993).
+    If `sharp` and that clearly fits better, it ends where the values do, with the kernel renormalised there (Jones, 1993).
     """
     kernels, pilot = (each.to(standard.device) for each in _smoothers())
     folds, nodes = score.table.folds, noise.BINS + 1
@@ -121,7 +121,9 @@ def fit_histogram(
     ratios = support[:, None] / (mass + 1e-30)
     smooth = torch.cat([sums * ratios[:1], sums * ratios[1:]][: 1 + sharp], 1).transpose(0, 1) * pilot
     heights = noise.normalised(smooth + 1 + 1e-4 * others.sum(1, keepdim=True))
-    best = score.comm.broadcast((counts * heights.log()).sum((1, 2)).argmax())
+    fits = (counts * heights.log()).sum((1, 2))
+    fits[len(thresholds.BANDWIDTHS) :] -= score.threshold
+    best = score.comm.broadcast(fits.argmax())
     return heights[best].to(standard.dtype)
 
 

@@ -91,8 +91,9 @@ def directions(
                 if added > 0:
                     continue
                 misfit += sum(families.lack_of_fit(families.under(order, each)) for each in {b for _, b in turned})
-                chance = thresholds.DIRECTION_MARGIN + thresholds.DECISIVE_ERRORS * gain.error
-                found = confidence(-gain.nats, chance + misfit + score.min_gain * score.objects / 2)
+                chance = thresholds.DIRECTION_MARGIN + thresholds.DIRECTION_ERRORS * gain.error
+                lead = min(-gain.nats, _refutation(families, move, turned))
+                found = confidence(lead, chance + misfit + score.min_gain * score.objects / 2)
                 if found < thresholds.DECIDED <= max((sure[edge] for edge in turned), default=0):
                     queue.append(move)
                 sure |= {edge: min(sure[edge], found) for edge in turned}
@@ -103,6 +104,18 @@ def directions(
     return {
         edge: Direction(losses.get(edge), sure[edge] if edge in losses else 1.0) for edge in edges.difference(known)
     }
+
+
+def _refutation(families: FamilyScores, move: Order, turned: Collection[tuple[int, int]]) -> float:
+    """The most that a lead can say against `move`.
+
+    Logits fit any dependence, so a lead of categorical effects counts only as far as the other way round misfits.
+    """
+    score = families.score
+    discrete = all(score.expansion.variables[effect].discrete for _, effect in turned)
+    if not discrete or score.contexts.features or any(score.intervened):
+        return torch.inf
+    return sum(families.lack_of_fit(families.under(move, cause)) for cause in {cause for cause, _ in turned})
 
 
 def _edges(families: FamilyScores, order: Order) -> frozenset[tuple[int, int]]:
@@ -137,7 +150,12 @@ def _net_gain(families: FamilyScores, order: Order, move: Order) -> float:
 
 def _compare(families: FamilyScores, order: Order, move: Order) -> tuple[Gain, int, float, float]:
     """The gain of `move` over `order`, the edges that it adds, their penalty, and what misfit may account for."""
-    shifted = [target for target in order if families.before(order, target) != families.before(move, target)]
+    was, now = ({each: place for place, each in enumerate(its)} for its in (order, move))
+    shifted = [
+        target
+        for target in order
+        if any((was[each] < was[target]) != (now[each] < now[target]) for each in families.near[target])
+    ]
     pairs = [(families.under(move, target), families.under(order, target)) for target in shifted]
     changed = [(new, old) for new, old in pairs if new is not old]
     if not changed:

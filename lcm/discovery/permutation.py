@@ -5,7 +5,6 @@ randomisation test does (Candès et al., 2018): a proxy serves as well as before
 """
 
 from dataclasses import replace
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -28,11 +27,8 @@ def bar_proxies(families: FamilyScores, order: Order) -> None:
     links = Links(table.pairs.subject[pair], relation, table.pairs.object[pair])
     fresh = redraw(state.structure, table, links, _fresh_quantiles(table))
 
-    @cache
     def resampled(attribute: int) -> Table:
-        coded = table.coded.clone()
-        coded[attribute] = torch.where(table.seen[attribute], fresh[attribute], torch.nan)
-        return replace(table, coded=coded)
+        return table.with_variable(attribute, torch.where(table.seen[attribute], fresh[attribute], torch.nan))
 
     for target in order:
         used, real = set(), set(score.constraints.required[target])

@@ -4,8 +4,9 @@
 FOLDS = 5
 FALSE_ALARM = 0.01  # The chance, at most about, that a search on independent data asserts any edge.
 STANDARD_ERRORS = 2  # By which a gain must exceed 0, whatever its penalty.
-DECISIVE_ERRORS = 3  # The same for a direction, where a mistake costs more than saying "undecided".
-DIRECTION_MARGIN = 3.0  # Nats besides those errors: a likelihood ratio of 20.
+DECISIVE_ERRORS = 3  # The same where one mistake would spoil much, as a relation that is backwards does.
+DIRECTION_ERRORS = 1.645  # For an edge's direction: a one-sided test at 5% (Vuong, 1989),
+DIRECTION_MARGIN = 3.0  # and nats besides, a likelihood ratio of 20. Linear normal pairs pass both once in 200.
 FAR_OUT = 6.0  # Standard deviations at which a value's weight in least squares is halved, to bound its leverage.
 FAINT_PAIR = 0.005  # Pairs with less posterior are left out of a relation's fits, which they would hardly move.
 
