@@ -10,19 +10,19 @@ from typing import Any
 
 from benchmarks.graphs.sets import SCENES, SEEDS
 from benchmarks.record import Record
-from benchmarks.wild.run import SCENES as WILD_SCENES
+from benchmarks.wild import run as wild
 from benchmarks.work import data_set, seconds
 from cluster.session import confine, connect
 from lcm.graph import Graph
 from lcm.metrics.graphs import compare_graphs
 from lcm.worlds.catalogue import make_world
 
-SUITES = {"wild": WILD_SCENES, "random": SCENES}
+SUITES = {"wild": (wild.SEEDS, wild.SCENES), "random": (SEEDS, SCENES)}
 
 
 def trial(checkout: Path, world: str, seed: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "cluster", "train", "--data", data_set(world, seed, SUITES[world])]
+        command = [sys.executable, "-m", "cluster", "train", "--data", data_set(world, seed, SUITES[world][1])]
         command += ["--out", out, "--workers", "1"]
         environment = os.environ | {"PYTHONPATH": str(checkout)}
         took = seconds(partial(subprocess.run, command, cwd=checkout, env=environment, check=True, capture_output=True))
@@ -33,9 +33,9 @@ def trial(checkout: Path, world: str, seed: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     confine()
-    cases = [(world, seed) for world in sys.argv[2:] or SUITES for seed in SEEDS]
+    cases = [(world, seed) for world in sys.argv[2:] or SUITES for seed in SUITES[world][0]]
     with connect("local"):  # One Ray writes all the data.
         for world, seed in cases:
-            data_set(world, seed, SUITES[world])
+            data_set(world, seed, SUITES[world][1])
     for world, seed in cases:
         Record("graphs-release").measure(f"{world}/{seed}", partial(trial, Path(sys.argv[1]).resolve(), world, seed))

@@ -16,7 +16,6 @@ import lcm
 from benchmarks.drawing import draw
 from benchmarks.frames import draw_frame
 from benchmarks.graphs.oracle import true_posterior
-from benchmarks.graphs.sets import SEEDS
 from benchmarks.public import FOLDER, PublicTable, public_tables
 from benchmarks.record import Record
 from lcm.graph import Graph
@@ -28,6 +27,8 @@ from lcm.worlds.catalogue import make_world
 from lcm.worlds.mechanical import MechanicalWorld
 
 SUITES = ("wild", "confounded", "public")
+SEEDS = range(6000, 6012)
+"""The design saw only lower seeds."""
 SCENES, TEST_SCENES = 2500, 1000
 BANDS = (0, 0.5, 0.7, 0.9, 0.97, 1.01)
 """Of confidence."""

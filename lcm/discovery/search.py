@@ -12,12 +12,13 @@ from lcm.discovery.edge_tests import run_edge_tests
 from lcm.discovery.em import EMState, is_acyclic, run_em
 from lcm.discovery.families import FamilyScores, allowed_in
 from lcm.discovery.learner import Estimate, Step, Work
+from lcm.discovery.marginal import MarginalFit
 from lcm.discovery.moves import Move, better, grow, revise
 from lcm.discovery.ordering import best_order, directions
 from lcm.discovery.permutation import bar_proxies
 from lcm.discovery.sample import Sample
 from lcm.discovery.score import CrossValidatedScore
-from lcm.discovery.shared_noise import MarginalFit, confound_within_objects
+from lcm.discovery.shared_noise import confound_within_objects
 from lcm.scm.likelihood import Structure
 
 _FIRST = ("order", "inherit", "order", "tighten", "order", "confound", "confound")
@@ -120,7 +121,7 @@ class GreedySearch:
         rival = replace(start, hidden=(*start.hidden, "scene"))
         its = sample.with_hidden(score.table, "scene", [factor.draw()[score.table.scene]])
         found = replace(state, structure=state.structure.moved(score.expansion, its.expansion))
-        before = state.log_likelihood - sample.imputed(start.structure, start.hidden)[1].sum(0)
+        before = MarginalFit.of(sample, start, start.structure).marginal
         for _ in range(thresholds.HIDDEN_ROUNDS):
             rival, found = yield from _reordered(its, found, rival)
             for _ in range(thresholds.IMPUTATIONS):
@@ -149,13 +150,15 @@ class GreedySearch:
     def _challenged(self, sample: Sample, score: CrossValidatedScore, state: EMState) -> Outcome:
         """With relations alone, if they fit better. Beside a hidden cause that stands in for them, none is found."""
         start, its = self.estimate, sample.score(self.estimate.hidden)
+        before = replace(state, log_likelihood=MarginalFit.of(sample, start, start.structure).marginal)
         rival, found = yield from _reordered(its, EMState.of(its, Structure(())), start)
         for moves in (grow, revise):
             for found in moves(its, rival.order, found):  # noqa: B020
                 yield self._step(its, found)
             rival, found = yield from _reordered(its, found, rival)
-        surprise = sample.imputed(start.structure, start.hidden)[1].sum(0)
-        gain = found.over(replace(state, log_likelihood=state.log_likelihood - surprise), its)
+            gain = _between_objects(its, found).over(before, its)
+            if -gain.nats > thresholds.DECISIVE_ERRORS * gain.error + thresholds.MISFIT * its.objects:
+                break
         return (rival, its, found) if gain.nats > 0 else (start, score, state)
 
     def _tested(self, score: CrossValidatedScore, state: EMState) -> Outcome:
@@ -200,6 +203,16 @@ def _has_many_gaps(score: CrossValidatedScore) -> bool:
 def _reordered(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> Work[tuple[Estimate, EMState]]:
     order = yield from best_order(families := FamilyScores.of(score, state, estimate), estimate.order)
     return replace(estimate, order=order), _adopt(score, state, families.structure(order))
+
+
+def _between_objects(score: CrossValidatedScore, state: EMState) -> EMState:
+    """Without the relations' equations that read no parent. As a mixture, they make up for misfit within an object."""
+    relations = tuple(
+        replace(each, equations=tuple(one for one in each.equations if one.reads(score.expansion, of_parent=True)))
+        for each in state.structure.relations
+    )
+    structure = replace(state.structure, relations=relations)
+    return run_em(score, structure, state.posterior, thresholds.ADOPTION_STEPS, released=score.expansion.effects)
 
 
 def _misfits(score: CrossValidatedScore, state: EMState, estimate: Estimate) -> bool:

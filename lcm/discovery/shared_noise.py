@@ -2,72 +2,22 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations, product
-from typing import Self
 
 import torch
 from torch import Tensor
 
 from lcm.discovery import thresholds
 from lcm.discovery.confounders import draw_factor, normal_scores
-from lcm.discovery.em import EMState, acting_on, refit
+from lcm.discovery.em import acting_on, refit
 from lcm.discovery.endogeneity import Suspect, suspect_groups
 from lcm.discovery.families import FamilyScores, allowed_in
 from lcm.discovery.learner import Estimate
-from lcm.discovery.sample import Sample
-from lcm.discovery.score import CrossValidatedScore, Gain
+from lcm.discovery.marginal import Edges, MarginalFit
 from lcm.scm.equation import Equation
 from lcm.scm.hidden import impute_one, uniform
-from lcm.scm.likelihood import Structure
 from lcm.scm.mechanism import Cause
-
-Edges = frozenset[tuple[int, int]]
-"""As (cause, effect)."""
-
-
-@dataclass(frozen=True, eq=False)
-class MarginalFit:
-    """A structure, on a sample whose hidden causes were drawn under it."""
-
-    sample: Sample
-    estimate: Estimate
-    score: CrossValidatedScore
-    state: EMState
-    marginal: Tensor  # [S]: the log-likelihood, with the hidden causes integrated out
-
-    @classmethod
-    def of(cls, sample: Sample, estimate: Estimate, structure: Structure) -> Self:
-        score, surprise = sample.imputed(structure, estimate.hidden)
-        state = EMState.of(score, structure)
-        return cls(sample, estimate, score, state, state.log_likelihood - surprise.sum(0))
-
-    @property
-    def own_edges(self) -> Edges:
-        """Those from the object's own variables."""
-        equations = self.state.structure.equations()
-        return frozenset((cause, each.target) for each in equations for cause in each.reads(self.score.expansion))
-
-    @property
-    def edges(self) -> int:
-        """A hidden cause of two attributes counts as one, for the data shows only the product of its effects."""
-        structure, expansion = self.state.structure, self.score.expansion
-        return len(self.own_edges) - sum(
-            len(structure.effects_of(each, expansion)) == 2 for each in expansion.per_object
-        )
-
-    def over(self, other: "MarginalFit") -> Gain:
-        return self.score.gain(self.marginal - other.marginal)
-
-    def beats(self, other: "MarginalFit") -> bool:
-        """More edges must gain more than slight misfit does, and fewer must not clearly lose."""
-        penalty, added, gain = self.score.penalty(self.score.objects), self.edges - other.edges, self.over(other)
-        if added < 0:
-            return not other.over(self).exceeds(-added * penalty)
-        return gain.exceeds((1 + added) * penalty + (added > 0) * thresholds.DECISIVE_ERRORS * gain.error)
-
-    def families(self, barred: Edges) -> FamilyScores:
-        return _without(FamilyScores.of(self.score, self.state, self.estimate), barred)
 
 
 def confound_within_objects(best: MarginalFit) -> Iterator[MarginalFit]:
@@ -158,7 +108,11 @@ def _without(families: FamilyScores, barred: Edges) -> FamilyScores:
 
 def _listening(found: MarginalFit) -> set[int]:
     """The attributes whose equations would take the last hidden cause, among those that the screen offers it."""
-    cause, order, families = found.score.expansion.hidden[-1], found.estimate.order, found.families(frozenset())
+    cause, order, families = (
+        found.score.expansion.hidden[-1],
+        found.estimate.order,
+        FamilyScores.of(found.score, found.state, found.estimate),
+    )
     offers = {each: families.base[each].shortlist(each, allowed_in(found.score, order, each))[0] for each in order}
     return {
         each for each in order if Cause(False, cause) in offers[each] and cause in families.under(order, each).causes
@@ -171,7 +125,8 @@ def _improved(start: MarginalFit, barred: Edges, members: Collection[int]) -> Ma
     The draws are standardised, which speeds EM up (Liu, Rubin and Wu, 1998), and the later fits are averaged.
     """
     score, cause = start.score, start.score.expansion.hidden[-1]
-    fits = [start.families(barred).structure(start.estimate.order, members)]
+    families = _without(FamilyScores.of(score, start.state, start.estimate), barred)
+    fits = [families.structure(start.estimate.order, members)]
     if len(fits[0].effects_of(cause, score.expansion)) < 2:
         return None
     relations = {index for each in members for index in acting_on(fits[0], each)}
