@@ -14,11 +14,13 @@ from lcm.graph import Edge, Graph
 from lcm.metrics import measure, score
 from lcm.metrics.graphs import compare_graphs
 from lcm.model import Model
+from lcm.overrides import override
 from lcm.settings import Recipe
 from lcm.training import Trainer
 from lcm.worlds.catalogue import rare_class
 from lcm.worlds.drawn_at_random import random_world
 from lcm.worlds.mechanical import MechanicalWorld
+from lcm.worlds.wild import wild_world
 
 SCENES = 5000
 SEEDS = (1001, 1003)
@@ -34,12 +36,22 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no MC": {"objective": {"gamma": 0}},
     **{name: {"structure": {"paradigm": name}} for name in ("IF", "NICA", "CRL")},
 }
+WILD_SEEDS, WILD_SCENES = range(4), 2500
+WILD_VARIANTS = ("default", "no search", "no gradient learner")
+WEIGHTS = {
+    "objective.delta": (0.1, 10),
+    "lagrangian.alpha": (1,),
+    "lagrangian.rho": (0.1, 30),
+    "lagrangian.growth": (1.2, 4),
+    "lagrangian.interval": (10, 100),
+}
+"""The ends of the sweep's ranges. With one label, as in `wild` worlds, γ does not act."""
 
 
-def train(world: MechanicalWorld, variant: str) -> Model:
+def train(world: MechanicalWorld, variant: str, count: int = SCENES, **settings: Any) -> Model:
     """Without the search, the graph is the one that the gradient learner proposes, and there are no equations."""
-    scenes, schema, _ = draw(world, SCENES, 0)
-    trainer = Trainer(Recipe(**VARIANTS[variant]), schema, MemorySource(scenes))
+    scenes, schema, _ = draw(world, count, 0)
+    trainer = Trainer(override(Recipe(**VARIANTS[variant]), settings), schema, MemorySource(scenes))
     deque(trainer.run("relax" if (alone := "no search" in variant) else None), maxlen=0)
     if alone:
         trainer.model.graph = gradient_graph(trainer)
@@ -84,6 +96,13 @@ def ablate(world: MechanicalWorld, variant: str) -> dict[str, float]:
     return {key: round(value, 3) for key, value in figures.items()}
 
 
+def on_wild_worlds(variant: str, **settings: Any) -> dict[str, Any]:
+    """They have no relations and no hidden causes, which only the search can find."""
+    worlds = [wild_world(seed, predicates=0, hidden=()) for seed in WILD_SEEDS]
+    found = (compare_graphs(train(each, variant, WILD_SCENES, **settings).graph, each.graph) for each in worlds)
+    return {"edges": sum(len(each.graph.edges) for each in worlds), "shd": [each.shd() for each in found]}
+
+
 def rare(variant: str) -> dict[str, float]:
     world = rare_class(0)
     model, figures = train(world, variant), {}
@@ -104,3 +123,8 @@ if __name__ == "__main__":
             record.measure(f"random/{seed}/{variant}", partial(ablate, world, variant))
     for variant in ("default", "no MC"):
         record.measure(f"rare-class/{variant}", partial(rare, variant))
+    for variant in WILD_VARIANTS:
+        record.measure(f"wild/{variant}", partial(on_wild_worlds, variant))
+    for name, values in WEIGHTS.items():
+        for value in values:
+            record.measure(f"wild/no search/{name}={value}", partial(on_wild_worlds, "no search", **{name: value}))

@@ -29,6 +29,8 @@ KILLS = 3
 SWEEPS = WORK / "sweeps"
 WITH_RELATIONS = 3
 """The seed of a world with three predicates. In a world with none, two of the four F1 scores could not fail."""
+WILD_SEED, WILD_SCENES = 6007, 2500
+"""A world with a predicate and a hidden cause, on which the defaults are not exact."""
 A_SIXTH = tuple(
     f"--{name}={Settings().decisive()[name] // 6}"
     for name in ("perception.steps", "structure.relax_steps", "structure.search_objects", "structure.joint_steps")
@@ -41,8 +43,8 @@ TRIALS, SCENES, TEST_SCENES = 8, 10_000, 2_000
 
 def data(world: str, *, test: bool = False) -> str:
     """The scenes that are swept on, or those that judge the pick."""
-    world_seed = WITH_RELATIONS if world == "random" else 0
-    scenes = TEST_SCENES if test else SCENES
+    world_seed = {"random": WITH_RELATIONS, "wild": WILD_SEED}.get(world, 0)
+    scenes = TEST_SCENES if test else WILD_SCENES if world == "wild" else SCENES
     return str(data_set(world, world_seed, scenes, images=world == "tabletop", seed=int(test)))
 
 
@@ -80,6 +82,11 @@ def attributes() -> dict[str, Any]:
         "settled_kept": all(trials[old.trial] == old for before in kills for old in before if old.settled),
         **pick(ledger, data("random", test=True)),
     }
+
+
+def wild() -> dict[str, Any]:
+    call(*tune("wild", ledger := fresh("wild")))
+    return pick(ledger, data("wild", test=True))
 
 
 def _worked_since(ledger: Ledger, moment: float) -> bool:
@@ -132,7 +139,7 @@ def pick(ledger: Ledger, test: str) -> dict[str, Any]:
         "spread": [round(min(f1.values()), 4), round(max(f1.values()), 4)],
         "gain_over_defaults": round(f1[picked] - f1[0], 4) if 0 in f1 else None,
         "each": [
-            {"trial": t.trial, "objective": t.objective, **{n: round(scores[t.trial][n], 4) for n in F1}}
+            {"trial": t.trial, "objective": t.objective, **t.changes, **{n: round(scores[t.trial][n], 4) for n in F1}}
             for t in trials
         ],
     }
@@ -184,6 +191,7 @@ if __name__ == "__main__":
     record = Record("sweeps")
     cases = {
         "attributes": attributes,
+        "wild": wild,
         "overhead": overhead,
         "pixels": pixels,
         "usual": lambda: usual(record.measure("pixels", pixels)),

@@ -1,7 +1,7 @@
 """`python -m benchmarks.wild.peers [CASE ...]`: beside neural peers, on one-object `wild` worlds with nothing hidden.
 
 The peers get standardised rows, and the threshold that is best by the truth. DAGMA comes with the `benchmarks` extra.
-SDCD's pins conflict with ours: `pip install --no-deps sdcd`, and then `numba`, with the NumPy that it takes, and `wandb`.
+SDCD's pins conflict with ours: `pip install --no-deps sdcd`, then `numba` (with its NumPy) and `wandb`.
 """
 
 import signal
@@ -31,7 +31,7 @@ Matrix = NDArray[np.float64]
 LONGEST = 1800
 """Seconds of one core, after which a peer is stopped."""
 SMALL = [(seed, None, 2500) for seed in SEEDS[:3]]
-WIDE = (SEEDS[0], 200, 10_000)
+WIDE = [(SEEDS[0], attributes, 10_000) for attributes in (50, 200)]
 """The seed, the attributes and the rows."""
 
 
@@ -90,10 +90,10 @@ def _stop(*_: object) -> NoReturn:
 
 
 CASES = {
-    "gradient": (partial(ours, "relax"), [*SMALL, WIDE]),
-    "default": (partial(ours, None), [*SMALL, WIDE]),
+    "gradient": (partial(ours, "relax"), [*SMALL, *WIDE]),
+    "default": (partial(ours, None), [*SMALL, *WIDE]),
     "dagma-mlp": (partial(peer, dagma_mlp), SMALL),
-    "sdcd": (partial(peer, sdcd), [WIDE]),
+    "sdcd": (partial(peer, sdcd), WIDE),
 }
 
 if __name__ == "__main__":
@@ -101,4 +101,4 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:
         method, worlds = CASES[name]
         for each in worlds:
-            Record("wild-peers").measure(f"{name}/{each[0]}/{each[2]} rows", partial(method, *each))
+            Record("wild-peers").measure("/".join(map(str, (name, *filter(None, each)))), partial(method, *each))

@@ -99,7 +99,7 @@ def fit_histogram(
 ) -> Tensor:
     """[folds, BINS + 1]: the other folds' histogram, smoothed as much as held-out likelihood likes best.
 
-    If `sharp` and that clearly fits better, it ends where the values do, with the kernel renormalised there (Jones, 1993).
+    If `sharp`, it may end where the values do, with the kernel renormalised there (Jones, 1993).
     """
     kernels, pilot = (each.to(standard.device) for each in _smoothers())
     folds, nodes = score.table.folds, noise.BINS + 1
