@@ -20,18 +20,37 @@ DENSITIES = {
 }
 
 
+HIDDEN_VALUES = 200
+
+
 def true_posterior(world: MechanicalWorld, truths: Sequence[Truth], slots: int) -> Tensor:
     """[S, K subject, K object, R], for a world of one forest whose attributes are all plain numbers."""
     posterior = torch.zeros(len(truths), slots, slots, len(world.predicates))
     for count in range(2, slots + 1):
         scenes = [index for index, truth in enumerate(truths) if len(truth["objects"]) == count]
         if scenes and world.predicates:
-            posterior[scenes, :count, :count] = _posterior(world, [truths[index] for index in scenes], count).float()
+            posterior[scenes, :count, :count] = _integrated(world, [truths[index] for index in scenes], count).float()
     return posterior
 
 
-def _posterior(world: MechanicalWorld, truths: Sequence[Truth], count: int) -> Tensor:
-    """Objects came one by one in an unknown order, so sum over the orders, by the subsets that came first."""
+def _integrated(world: MechanicalWorld, truths: Sequence[Truth], count: int) -> Tensor:
+    """Over the scene's hidden cause, if it has one, at equally likely values."""
+    values: list[dict[str, float]] = [{}]
+    for name, node in world.scene.items():
+        if node.hidden:
+            quantiles = DENSITIES[node.law.noise].ppf((np.arange(HIDDEN_VALUES) + 0.5) / HIDDEN_VALUES)
+            values = [{name: (node.law.spread * each - node.centre) / node.scale} for each in quantiles]
+    posteriors, evidence = zip(*(_posterior(world, truths, count, each) for each in values), strict=True)
+    return torch.einsum("us,us...->s...", torch.stack(evidence).softmax(0), torch.stack(posteriors))
+
+
+def _posterior(
+    world: MechanicalWorld, truths: Sequence[Truth], count: int, hidden: dict[str, float]
+) -> tuple[Tensor, Tensor]:
+    """Also each scene's log-likelihood, up to a constant.
+
+    Objects came one by one in an unknown order, so sum over the orders, by the subsets that came first.
+    """
     labels = np.array([[each["label"] for each in truth["objects"]] for truth in truths])
     own = {
         name: (np.array([[each["attributes"][name] for each in truth["objects"]] for truth in truths]) - node.origin)[
@@ -42,7 +61,9 @@ def _posterior(world: MechanicalWorld, truths: Sequence[Truth], count: int) -> T
     }
     parent = {name: values.transpose(0, 2, 1) for name, values in own.items()}
     for name, node in world.scene.items():
-        own[name] = (np.array([truth["scene"][name] for truth in truths]) - node.origin)[:, None, None] / node.unit
+        if not node.hidden:
+            own[name] = (np.array([truth["scene"][name] for truth in truths]) - node.origin)[:, None, None] / node.unit
+    own |= hidden
 
     def log_density(name: str, relation: Law | None) -> Tensor:
         node = world.nodes[name]
@@ -66,7 +87,9 @@ def _posterior(world: MechanicalWorld, truths: Sequence[Truth], count: int) -> T
             for last in present
         )
 
-    return torch.autograd.grad(torch.as_tensor(likelihood(frozenset(range(count)))).log().sum(), log_weights)[0]
+    forests = torch.as_tensor(likelihood(frozenset(range(count)))).log()
+    alone = torch.stack([log_density(name, None) for name in world.nodes]).sum((0, 2, 3))
+    return torch.autograd.grad(forests.sum(), log_weights)[0], alone + forests.detach()
 
 
 def true_slopes(world: MechanicalWorld, truth: Truth, scales: Sequence[float]) -> Tensor:

@@ -30,7 +30,7 @@ from lcm.worlds.wild import wild_world
 Matrix = NDArray[np.float64]
 LONGEST = 1800
 """Seconds of one core, after which a peer is stopped."""
-SMALL = [(seed, None, 2500) for seed in SEEDS[:3]]
+SMALL = [(seed, None, 2500) for seed in SEEDS[:2]]
 WIDE = [(SEEDS[0], attributes, 10_000) for attributes in (50, 200)]
 """The seed, the attributes and the rows."""
 

@@ -69,16 +69,18 @@ def public_trial(table: PublicTable) -> dict[str, Any]:
 
 
 def per_scene(model: Model, world: MechanicalWorld) -> dict[str, float]:
-    """Per-scene F1, beside that of the true model when it is told the hidden cause."""
+    """Per-scene F1, beside that of the true model, and of the true model when it is told the hidden cause."""
     told = replace(world, scene={name: replace(node, hidden=False) for name, node in world.scene.items()})
     held = draw(told, TEST_SCENES, 1, model.schema)
-    inference, chance = model.infer(held.scenes), true_posterior(told, held.truths, held.scenes.labels.shape[1])
-    ideal = replace(inference, probabilities=chance, triples=assert_triples(chance, [[0]]), forests=[[0]])
-    ours, true = (
-        score(measure(each, model.found, held.truths), graph)["f1_per_scene"]
-        for each, graph in ((inference, model.graph), (ideal, world.graph))
-    )
-    return {"f1_per_scene": round(ours, 3), "true_model_f1_per_scene": round(true, 3)}
+    inferences = {"f1_per_scene": (inference := model.infer(held.scenes), model.graph)}
+    for name, its in (("true_model", world), ("told_model", told)):
+        chance = true_posterior(its, held.truths, held.scenes.labels.shape[1])
+        ideal = replace(inference, probabilities=chance, triples=assert_triples(chance, [[0]]), forests=[[0]])
+        inferences[f"{name}_f1_per_scene"] = ideal, world.graph
+    return {
+        name: round(score(measure(each, model.found, held.truths), graph)["f1_per_scene"], 3)
+        for name, (each, graph) in inferences.items()
+    }
 
 
 def summarise() -> None:

@@ -230,7 +230,7 @@ class ParentSetSelector:
             return 0.0
         seen = self.rows.seen(target, [cause])
         weight = self.rows.weight * seen
-        ranks = (variables[each].rank(table.filled[each]) for each in (target, cause.variable))
+        ranks = (variables[each].rank(self.rows.pick(table.filled[each])) for each in (target, cause.variable))
         one, other = (each - self.score.total(weight * each) / max(self.score.total(weight), 1e-9) for each in ranks)
         covariance = self.gain(one * other * seen)
         return (covariance.nats / max(covariance.error, 1e-9)) ** 2 / 2

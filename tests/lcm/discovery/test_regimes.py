@@ -9,10 +9,12 @@ import torch
 
 import lcm
 from benchmarks.drawing import scenes_of, schema_of
+from benchmarks.regimes.cases import simulated
 from lcm.composing.editing import Set
 from lcm.data.frames.scenes import to_scenes
 from lcm.data.frames.table import read_frame
 from lcm.data.sources import MemorySource
+from lcm.metrics.graphs import compare_graphs
 from lcm.settings import Recipe
 from lcm.training import Trainer
 from lcm.worlds.catalogue import make_world
@@ -63,6 +65,12 @@ def test_an_intervention_decides_a_direction(kind, declared):
     assert changes(model) == ({target: ["other"]} if "regime" in declared else {})
     # The search starts from the order of the names, so here it starts from the other one.
     assert edges(fit(frame.rename(columns={"x": "z"}).replace("x", "z"))) == {"z -> y"}
+
+
+def test_a_linear_normal_graph_is_found_from_hard_interventions_on_half_its_attributes():
+    frame, truth = simulated(7000, hard=True)
+    model = lcm.fit(frame, regime="regime", intervened="intervened", settings={"structure.relax_steps": 5})
+    assert compare_graphs(model.graph, truth).shd() <= 1
 
 
 def test_regimes_that_are_alike_decide_nothing():
