@@ -45,7 +45,7 @@ def run_edge_tests(
             found = Evidence(gain=sum(gains), threshold=min(penalties), direction=turn.loss)
             test = _with_confidence(variable, target, None, found, families.lack_of_fit(family), turn.confidence)
             required = cause in score.constraints.required[target]
-            tests.append(replace(test, oriented=True, required=True, confidence=1.0) if required else test)
+            tests.append(replace(test, required=True, confidence=1.0) if required else test)
     for index, edges in enumerate(evidence):
         reverse = attempt(score, order, state, reversal(score, state, index))
         lead, way = _lead(score, state, index, reverse), 1.0
@@ -66,10 +66,12 @@ def _with_confidence(
 ) -> EdgeTest:
     """`way` is the confidence in the direction.
 
-    A false edge can gain as much as the effect's equation misfits by, so one that gains no more is undecided.
+    A false edge can gain as much as the effect's equation misfits by, so one that gains no more, and can be turned,
+    is undecided.
     """
     sure = round(confidence(found.gain, found.threshold + misfit) * way, 3)
-    return EdgeTest(cause, effect, relation, found, way >= thresholds.DECIDED and found.gain > misfit, confidence=sure)
+    oriented = found.direction is None or (way >= thresholds.DECIDED and found.gain > misfit)
+    return EdgeTest(cause, effect, relation, found, oriented, confidence=sure)
 
 
 def _lead(score: CrossValidatedScore, state: EMState, index: int, reverse: EMState | None) -> Gain | None:

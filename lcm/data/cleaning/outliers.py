@@ -87,7 +87,8 @@ class _Cells:
         """
         column, marginal = self.columns[index], self.marginals[index]
         low, high = marginal.fences
-        if self._depends_on_another(index, (column < low) | (column > high)):
+        tails = ((column < low) | (column > high), _outer_half(column, marginal))
+        if all(self._depends_on_another(index, each) for each in tails):
             low, high = _ends_of_tails(column, marginal)
         for outlying in (column < low, column > high):
             if outlying.any():
@@ -175,6 +176,15 @@ def _marginal(seen: Numbers) -> _Marginal:
     fences = np.where(crowded, fence(thresholds.CROWDED_FENCE), outer)
     spikes = [*([value, value] for value in values[spiked]), *_spike_at_zero(core, deciles)]
     return _Marginal(fences, fence(thresholds.OUTERMOST_FENCE), np.reshape(spikes, (-1, 2)))
+
+
+def _outer_half(column: Numbers, marginal: _Marginal) -> NDArray[np.bool_]:
+    """Of the cells beyond each fence. Nearer to it, errors mingle with real values, and so depend on their causes."""
+    found = np.zeros(len(column), bool)
+    for side, fence in zip((-1, 1), marginal.fences, strict=True):
+        if (beyond := side * column > side * fence).any():
+            found |= side * column >= np.quantile(side * column[beyond], 0.5, method="lower")
+    return found
 
 
 def _ends_of_tails(column: Numbers, marginal: _Marginal) -> Numbers:

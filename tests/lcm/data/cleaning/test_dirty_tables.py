@@ -45,6 +45,13 @@ def clips(chance, count, frames, jitter):
     return pd.DataFrame(values.reshape(-1, 3), columns=[*"abc"]).assign(scene=np.arange(count * frames).repeat(2))
 
 
+def test_gross_errors_that_reach_a_real_tail_are_set_aside(chance):
+    cause = chance.exponential(size=3000)
+    errors = (chance.random(3000) < 0.05) * chance.choice([-1, 1], 3000) * chance.uniform(6, 60, 3000)
+    sample = fit(pd.DataFrame({"a": cause, "b": cause**1.5 + chance.normal(size=3000) + errors})).graph.sample
+    assert sample.outliers["b"] > 0.03 * sample.scenes
+
+
 def test_the_long_tails_of_a_product_are_kept_and_far_errors_beside_them_are_not(chance):
     frame = pd.DataFrame(chance.normal(size=(2000, 3)), columns=[*"abc"])
     frame["product"] = frame.prod(axis=1).mask(frame.index % 100 == 0, 5000 * frame["a"].abs() + 1000)
