@@ -1,6 +1,7 @@
 """Comparing structures with hidden causes, by their likelihood with those integrated out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 from torch import Tensor
@@ -10,7 +11,8 @@ from lcm.discovery.em import EMState
 from lcm.discovery.learner import Estimate
 from lcm.discovery.sample import Sample
 from lcm.discovery.score import CrossValidatedScore, Gain
-from lcm.scm.likelihood import Structure
+from lcm.scm.hidden import impute
+from lcm.scm.likelihood import Structure, log_likelihood
 
 Edges = frozenset[tuple[int, int]]
 """As (cause, effect)."""
@@ -46,8 +48,21 @@ class MarginalFit:
             len(structure.effects_of(each, expansion)) == 2 for each in expansion.per_object
         )
 
+    @cached_property
+    def without_gaps(self) -> Tensor:
+        """[S]: `marginal`, of the objects that have no gap.
+
+        An edge says nothing where its cause is missing, so a hidden cause in its place would win there.
+        """
+        table = self.sample.score(self.estimate.hidden).table
+        gaps = ~table.usable[list(table.expansion.effects)].all(0)
+        if not self.score.total(gaps):
+            return self.marginal
+        table, surprise = impute(self.state.structure, replace(table, intervened=~table.natural | gaps))
+        return log_likelihood(self.state.structure, table) - surprise.sum(0)
+
     def over(self, other: "MarginalFit") -> Gain:
-        return self.score.gain(self.marginal - other.marginal)
+        return self.score.gain(self.without_gaps - other.without_gaps)
 
     def beats(self, other: "MarginalFit") -> bool:
         """More edges must gain more than slight misfit does, and fewer must not clearly lose."""

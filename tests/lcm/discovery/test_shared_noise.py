@@ -76,3 +76,13 @@ def test_where_edges_fit_as_well_they_are_undecided(effects):
     graph = lcm.fit(pd.DataFrame(values[:, :1] + 0.8 * values[:, 1:]).add_prefix("v"), settings=QUICK).graph
     assert not graph.confounded
     assert [edge.oriented for edge in graph.edges] == [False] * (2 * effects - 3)
+
+
+def test_a_recorded_common_cause_with_gaps_is_not_taken_for_a_hidden_one():
+    generator = np.random.default_rng(2)
+    hub, noise = generator.uniform(-2, 2, 1500), generator.laplace(0, 0.3, (3, 1500))
+    first, second = hub + noise[0], noise[1] - hub
+    frame = pd.DataFrame({"hub": hub, "a": first, "b": second + 0.3 * first, "c": np.tanh(hub) + noise[2]})
+    graph = lcm.fit(frame.assign(hub=frame.hub.mask(generator.random(1500) < 0.15)), settings=QUICK).graph
+    assert not graph.confounded
+    assert {edge.effect for edge in graph.edges if edge.cause == "hub"} == {"a", "b", "c"}
