@@ -1,5 +1,6 @@
 """What a spline may be extended by, where held-out likelihood asks for it: a network, and causes of spread."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
@@ -88,11 +89,14 @@ def _causes_of_spread(score: CrossValidatedScore, rows: Rows, fit: Fit, causes: 
 
     def left(kept: frozenset[Cause]) -> float:
         places = [0, *(place for place, cause in enumerate(owners) if cause in kept)]
-        return float(total[0] - cross[places, 0] @ np.linalg.solve(gram[np.ix_(places, places)], cross[places, 0]))
+        inner, outer = gram[places][:, places], cross[places, 0]
+        weights = np.linalg.solve(inner, outer)
+        return float(total[0] - outer @ weights)
 
+    count = float(gram[0, 0])
     while causes:
         rest, weakest = min((left(causes - {each}), each) for each in causes)
-        if gram[0, 0] / 2 * np.log((rest + 1e-9) / (left(causes) + 1e-9)) > score.penalty(gram[0, 0]):
+        if count / 2 * math.log((rest + 1e-9) / (left(causes) + 1e-9)) > score.penalty(count):
             break
         causes -= {weakest}
     return causes

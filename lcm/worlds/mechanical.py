@@ -99,7 +99,8 @@ class Node:
         value = ((LINKS[self.link](generator, result) if self.link else result) - self.centre) / self.scale
         if self.categories:
             gap = 3 / (len(self.categories) - 1)
-            return np.round((np.clip(value, -1.5, 1.5) + 1.5) / gap) * gap - 1.5
+            place = (np.clip(value, -1.5, 1.5) + 1.5) / gap
+            return np.round(place) * gap - 1.5
         return np.round(value / self.step) * self.step if self.step else value
 
     def record(self, value: float) -> float | int | str:

@@ -27,8 +27,11 @@ def draw_jacobian(jacobian: Jacobian) -> Figure:
     edges = np.arange(size + 1) - 0.5
     mesh = axes.pcolormesh(edges, edges, entries, cmap="RdGy_r", vmin=-1.5, vmax=1.5, alpha=0.75, linewidth=0)
     axes.set(aspect="equal", ylim=(size - 0.5, -0.5), xlabel="cause z", ylabel="noise s of the effect")
-    effects, causes = np.nonzero(entries * (1 - np.eye(size)))
-    scopes = np.where(owners[causes] < 0, "scene", np.where(owners[causes] == owners[effects], "object", "relation"))
+    off_diagonal = entries * (1 - np.eye(size))
+    effects, causes = off_diagonal.nonzero()
+    own, shared = owners[causes] == owners[effects], owners[causes] < 0
+    between = np.where(own, "object", "relation")
+    scopes = np.where(shared, "scene", between)
     cell = (0.42 * 72 * 0.77 * side / size) ** 2
     axes.scatter(
         causes, effects, cell, [SCOPE_COLOURS[scope] for scope in scopes], marker="D", edgecolors="white", lw=0.6
