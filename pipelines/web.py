@@ -37,9 +37,10 @@ class WebSite(fsspec.AbstractFileSystem):
             return list(pool.map(self._entry, urls)) if detail else urls
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
-        data = self._http.cat_file(path, start=start, end=end)
-        ignored = end is not None and len(data) > end - (start or 0)  # A server may answer a range with the whole.
-        return data[start:end] if ignored else data
+        try:
+            return self._http.cat_file(path, start=start, end=end)
+        except ValueError:  # The server does not heed ranges.
+            return self._http.cat_file(path)[start:end]
 
     def pipe_file(self, path: str, *_: Any, **__: Any) -> None:
         raise InputError(f"{path}: a web server can only be read")

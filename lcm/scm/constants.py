@@ -32,7 +32,7 @@ RECOMPOSED_TAIL = 0.01  # Noise that is carried into a new scene is kept this fa
 # Hidden causes.
 HIDDEN_RANGE = 3.0  # Standard deviations that a grid reaches either way.
 WIDE_NODES = {"scene": 49, "object": 25}  # Steps of 1/8 miss no mode. One object's posterior is broader.
-NARROW_NODES = 15  # They resolve one mode.
+DRAWN_NODES, NARROW_NODES = 15, 29  # They resolve one mode: well enough for a draw, and for a likelihood that is shown.
 HIDDEN_FEATURES = 6  # Its values are estimates, which cannot show sharp bends.
 TILED_OBJECTS = 16_000  # That are scored at once, over all nodes.
 

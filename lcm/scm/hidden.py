@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from lcm.scm.constants import HIDDEN_RANGE, LARGEST_LOG_WEIGHT, NARROW_NODES, TILED_OBJECTS, WIDE_NODES
+from lcm.scm.constants import DRAWN_NODES, HIDDEN_RANGE, LARGEST_LOG_WEIGHT, NARROW_NODES, TILED_OBJECTS, WIDE_NODES
 from lcm.scm.equation import Equation
 from lcm.scm.likelihood import Structure, cached_terms, log_likelihood, log_weights
 from lcm.scm.table import Table
@@ -44,7 +44,7 @@ def impute_one(structure: Structure, table: Table, variable: int, turn: int) -> 
         rough, exact = (partial(_of_scenes, each, table, variable) for each in (Structure(structure.base), structure))
     wide, narrow = (
         torch.linspace(-1, 1, each, device=table.coded.device).double()[:, None]
-        for each in (WIDE_NODES["object" if own else "scene"], NARROW_NODES)
+        for each in (WIDE_NODES["object" if own else "scene"], NARROW_NODES if table.dither is None else DRAWN_NODES)
     )
     nodes = HIDDEN_RANGE * wide.expand(-1, len(table) if own else len(table.count))
     chance = (rough(nodes) - nodes.square() / 2).softmax(0)
