@@ -24,20 +24,6 @@ def init_offline(folder: str, logs: bool, **options: Any) -> None:
         ray.init("local", include_dashboard=False, log_to_driver=logs, _temp_dir=folder, **options)
 
 
-def hasten_data() -> None:
-    """A pass of Ray Data runs one task at a time until it looks at its resources again: by default, a second later."""
-    from ray.data._internal.execution.resource_manager import ResourceManager
-
-    ResourceManager.GLOBAL_LIMITS_UPDATE_INTERVAL_S = 0.01  # type: ignore[assignment]
-
-
-def start_coordinator() -> None:
-    """Ray Train's controller starts this actor and waits for it. Begun first, it loads while the controller does."""
-    from ray.data._internal.cluster_autoscaler import default_autoscaling_coordinator
-
-    default_autoscaling_coordinator.get_or_create_autoscaling_coordinator()
-
-
 def train_errors() -> type[Exception]:
     """The base of what Ray Train says of a worker that died or stopped answering."""
     from ray.train.v2._internal.exceptions import RayTrainError
@@ -45,14 +31,14 @@ def train_errors() -> type[Exception]:
     return RayTrainError
 
 
-def controller_callback(board: Any) -> Any:
-    """Registers a run's controller with `board`. Ray Train's only public way to stop a run is to exit the program."""
+def controller_callback(queue: Any) -> Any:
+    """Puts a run's controller in `queue`. Ray Train's only public way to stop a run is to exit the program."""
     import ray
     from ray.train.v2._internal.execution.callback import ControllerCallback
 
     class Register(ControllerCallback):
         def after_controller_start(self, train_run_context: Any) -> None:
-            board.register.remote(ray.get_runtime_context().current_actor)
+            queue.put(ray.get_runtime_context().current_actor)
 
     return Register()
 
@@ -62,16 +48,14 @@ def abort(controller: Any) -> None:
 
 
 def adapt_trainer(trainer: Any, run_id: str) -> None:
-    """Name a trainer's run, and drop two of its helpers that each cost a process.
+    """Name a trainer's run. Without a dashboard, drop the cleaner of placement groups, which needs one.
 
-    A killed driver's request for resources stands for three minutes, unless one of the same `run_id` replaces it. One
-    helper splits data sets, and is given none. The other cleans placement groups, and needs a dashboard to do so.
+    A killed driver's request for resources stands for three minutes, unless one of the same `run_id` replaces it.
     """
     from ray._private.worker import get_dashboard_url
-    from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
     from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 
     object.__setattr__(trainer.train_run_context, "run_id", run_id)
-    idle = DatasetsCallback if get_dashboard_url() else (DatasetsCallback, PlacementGroupCleanerCallback)
-    callbacks = [callback for callback in trainer._create_default_callbacks() if not isinstance(callback, idle)]
-    trainer._create_default_callbacks = lambda: callbacks
+    if not get_dashboard_url():
+        kept = [each for each in trainer._create_default_callbacks() if type(each) is not PlacementGroupCleanerCallback]
+        trainer._create_default_callbacks = lambda: kept

@@ -12,13 +12,14 @@ from lcm.data.schema import Schema
 from lcm.data.splits import PARTS
 from lcm.overrides import override
 from lcm.perception.regions.measurement import Regions
+from pipelines.data.blocks import from_block
 from pipelines.data.chunk import Chunk
-from pipelines.data.decoding import Piece, Reading, cut_into_pieces, read_piece, undamaged
+from pipelines.data.datasource import read_chunks
+from pipelines.data.decoding import cut_into_pieces, undamaged
 from pipelines.data.prepared import prepare
 from pipelines.data.settings import DataSettings
 from pipelines.data.survey import Requested
 from pipelines.data.table import Table
-from pipelines.data.tasks import unpack
 from pipelines.resources import cores
 from pipelines.scene_table import attribute_column, box_column, list_column, word_column
 from pipelines.shards.listing import list_shards
@@ -34,21 +35,16 @@ def read_scenes(url: str, supervision: Requested = "auto", **settings: object) -
     if not ray.is_initialized():  # As all of Ray Data's readers do.
         ray.init()
     data = prepare(shards, chosen, supervision)
-    rows = partial(_rows, data.schema)
-    filled = [stretch for stretch in data.stretches if sum(stretch.counts)]  # An empty block would have no schema.
-    if data.resident:
-        chunks = ray.data.from_arrow_refs([stretch.block for stretch in filled])  # type: ignore[misc]
-        return chunks.map_batches(lambda block: rows(unpack(block)), batch_size=1, batch_format="pyarrow")
-    ranks = {stretch.shard for stretch in filled}
-    pieces = [piece for piece in cut_into_pieces(shards, cores()) if piece.rank in ranks]
-    numbers = ray.data.range(len(pieces), override_num_blocks=len(pieces))
-    read = partial(_read, data.reading, data.schema, pieces)
-    return numbers.map_batches(read, batch_size=None, batch_format="pyarrow")
+    chunks = data.dataset
+    if chunks is None:
+        ranks = {stretch.shard for stretch in data.stretches}
+        chunks = read_chunks(data.reading, [[each] for each in cut_into_pieces(shards, cores()) if each.rank in ranks])
+    return chunks.map_batches(partial(_scenes, data.schema), batch_size=1, batch_format="pyarrow")
 
 
-def _read(reading: Reading, schema: Schema, pieces: list[Piece], numbers: pa.Table) -> Iterator[pa.Table]:
-    for number in numbers["id"].to_pylist():
-        yield from (_rows(schema, chunk) for chunk in map(undamaged, read_piece(reading, pieces[number])) if len(chunk))
+def _scenes(schema: Schema, block: pa.Table) -> Iterator[pa.Table]:
+    if len(chunk := undamaged(from_block(block))):
+        yield _rows(schema, chunk)
 
 
 def _rows(schema: Schema, chunk: Chunk) -> pa.Table:

@@ -55,6 +55,8 @@ class Reading:
     """The names of a trained model's attributes."""
     regions: bool = False
     instances: bool = False
+    pixels: bool = True
+    """Whether images are kept once they are decoded."""
 
     @property
     def pictured(self) -> bool:
@@ -189,7 +191,7 @@ def _decode(reader: Reader, piece: Piece, span: range, reading: Reading) -> Chun
         else:
             rows = rows_of(reading.part, identities(names))
         entries, positions = [entries[at] for at in rows], [positions[at] for at in rows]
-    images = np.empty((len(entries), *size, 3), np.uint8) if size else None
+    images = np.empty((len(entries), *size, 3), np.uint8) if size and reading.pixels else None
     as_record = partial(decode_record, limits=settings, known=reading.known)
     as_image = partial(decode_image, size=size, max_pixels=settings.max_pixels)
     keys: list[str] = []

@@ -2,10 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple
 
 import ray
@@ -14,11 +13,11 @@ from lcm.data.schema import Schema
 from lcm.data.splits import Part
 from lcm.errors import InputError
 from pipelines import storage
+from pipelines.data.blocks import from_block, to_block
 from pipelines.data.chunk import Chunk
-from pipelines.data.decoding import Piece, Reading, cut_into_pieces, is_slight, peek, read_piece
+from pipelines.data.decoding import Reading, cut_into_pieces, is_slight, peek, read_piece
 from pipelines.data.settings import DataSettings
 from pipelines.data.survey import Requested, Survey, model_size
-from pipelines.data.tasks import run_here, run_tasks
 from pipelines.resources import cores
 from pipelines.shards.images import Size
 from pipelines.shards.listing import Shard
@@ -32,7 +31,6 @@ class Stretch(NamedTuple):
     shard: int
     span: range
     counts: tuple[int, ...]
-    block: ray.ObjectRef | None
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,8 @@ class Ingested:
     reading: Reading
     survey: Survey
     stretches: list[Stretch] = field(default_factory=list)
+    blocks: dict[tuple[int, int], ray.ObjectRef] = field(default_factory=dict)
+    """By shard and first scene."""
     problems: list[Problem] = field(default_factory=list)
     weight: int = 0
     checksums: dict[str, int | None] = field(default_factory=dict)
@@ -111,7 +111,7 @@ def ingest(
                 reading = replace(reading, image_size=size, regions=regions)
             if reading == result.reading:
                 counted = zip(result.stretches, result.survey.chunk_counts, strict=True)
-                result.stretches = [stretch._replace(counts=counts) for stretch, counts in counted]
+                result.stretches = [stretch._replace(counts=counts) for stretch, counts in counted if any(counts)]
                 result.stretches.sort(key=lambda stretch: (stretch.shard, stretch.span.start))
                 result.reading = replace(reading, split=result.survey.split)
                 result.problems.sort(key=str)
@@ -132,18 +132,17 @@ def describe(shards: Sequence[Shard]) -> str:
 
 
 def _pass(shards: Sequence[Shard], into: Ingested, keep: bool, progress: Progress | None) -> Iterator[Chunk | Problem]:
-    here = is_slight(shards, into.reading.pictured)
-    pieces = cut_into_pieces(shards, 1 if here else cores())
     numbers = {shard.url: number for number, shard in enumerate(shards)}
     promised = [shard.scenes or 0 for shard in shards]
     total = sum(promised) if all(promised) else 0
-    sizes = [piece.size for piece in pieces]
-    work = partial(read_piece if keep else _without_pixels, into.reading)
-    with closing(run_here(work, pieces) if here else run_tasks(work, pieces, sizes=sizes)) as outputs:
-        for _, chunk, block in outputs:
+    with closing(_decoded(shards, replace(into.reading, pixels=keep))) as decoded:
+        for chunk, block in decoded:
             if isinstance(chunk, Chunk):
-                into.survey.add(chunk, shards[numbers[chunk.shard]].verbatim)
-                into.stretches.append(Stretch(numbers[chunk.shard], chunk.span, (), block if keep else None))
+                number = numbers[chunk.shard]
+                into.survey.add(chunk, shards[number].verbatim)
+                into.stretches.append(Stretch(number, chunk.span, ()))
+                if keep and len(chunk):
+                    into.blocks[number, chunk.span.start] = block or ray.put(to_block(chunk))
                 into.checksums[chunk.shard] = chunk.checksum
                 into.weight += chunk.weight(into.reading.image_size)
                 if progress:
@@ -151,6 +150,11 @@ def _pass(shards: Sequence[Shard], into: Ingested, keep: bool, progress: Progres
             yield chunk
 
 
-def _without_pixels(reading: Reading, piece: Piece) -> Iterator[Chunk | Problem]:
-    for chunk in read_piece(reading, piece):
-        yield replace(chunk, images=None) if isinstance(chunk, Chunk) else chunk
+def _decoded(shards: Sequence[Shard], reading: Reading) -> Generator[tuple[Chunk | Problem, ray.ObjectRef | None]]:
+    if is_slight(shards, reading.pictured):
+        yield from ((chunk, None) for piece in cut_into_pieces(shards, 1) for chunk in read_piece(reading, piece))
+    else:
+        from pipelines.data.datasource import balanced, read_chunks, stream
+
+        for block in stream(read_chunks(reading, balanced(cut_into_pieces(shards, cores())))):
+            yield from_block(ray.get(block)), block

@@ -1,24 +1,26 @@
 """Scenes under a trained model's schema, for inference and evaluation: once each, in stored order."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from lcm.data.scenes import Scenes
 from lcm.data.schema import Schema
 from lcm.data.splits import Part
 from lcm.errors import InputError
+from pipelines.data.blocks import from_block
 from pipelines.data.chunk import Chunk, Truth
 from pipelines.data.conforming import conformed
 from pipelines.data.decoding import Piece, Reading, cut_into_pieces, is_slight, read_piece, undamaged
 from pipelines.data.ingest import describe
 from pipelines.data.settings import DataSettings
 from pipelines.data.table import Table
-from pipelines.data.tasks import run_here, run_tasks
 from pipelines.resources import cores
 from pipelines.shards.images import Size
 from pipelines.shards.listing import Shard
@@ -45,7 +47,8 @@ class Mapped[T](NamedTuple):
     skipped: tuple[Problem, ...]
 
 
-class _Outcome[T](NamedTuple):
+@dataclass(frozen=True)
+class _Outcome[T]:
     name: str
     result: T
     skipped: tuple[Problem, ...]
@@ -95,6 +98,39 @@ class _Batcher:
             )
 
 
+class _Mapper[T]:
+    def __init__(
+        self, function: Callable[[str, Iterator[Batch]], T], batcher: Callable[[], _Batcher], shards: Sequence[Shard]
+    ) -> None:
+        self._function, self._batcher, self._shards = function, batcher, shards
+        self._ranks = {shard.url: rank for rank, shard in enumerate(shards)}
+        self.reading = batcher().reading
+
+    def __call__(self, rows: pa.Table) -> Iterator[dict[str, np.ndarray]]:
+        """Each row is a chunk, or names a piece to decode."""
+        for at in range(len(rows)):
+            if "slices" in rows.column_names:
+                (place,) = rows.slice(at, 1).to_pylist()
+                outcome = self.piece(Piece(self._shards[place["rank"]], **place))
+            else:
+                outcome = self._apply([from_block(rows.slice(at, 1))])
+            yield {"outcome": np.fromiter([outcome], object)}
+
+    def piece(self, piece: Piece) -> _Outcome[T] | InputError:
+        return self._apply(read_piece(self.reading, piece))
+
+    def _apply(self, chunks: Iterable[Chunk | Problem]) -> _Outcome[T] | InputError:
+        """Bad input comes back as a value, because Ray Data would log a traceback."""
+        batcher, chunks = self._batcher(), iter(chunks)
+        try:
+            first = undamaged(next(chunks))
+            name = f"{self._ranks[first.shard]:06d}-{first.span.start:09d}"
+            result = self._function(name, batcher.batches(chain([first], chunks)))
+        except InputError as error:
+            return error
+        return _Outcome(name, result, batcher.allowance.skipped, batcher.scenes, batcher.annotated, batcher.regional)
+
+
 def map_shards[T](
     function: Callable[[str, Iterator[Batch]], T],
     shards: Sequence[Shard],
@@ -106,44 +142,32 @@ def map_shards[T](
     batch_size: int = 256,
     gpus: int = 0,
 ) -> Mapped[T]:
-    """Call `function` in a Ray Data task for each shard, or slice of a large one, with a unique name that sorts.
+    """Call `function` for each shard, or slice of a large one, with a unique name that sorts.
 
-    With `gpus`, the tasks only decode, and actors that hold a GPU call `function` for each chunk. A small set is
-    mapped in this process, unless it is to go to `gpus`.
+    Each actor of Ray Data keeps its copy of `function`. With `gpus`, tasks decode, and actors that hold a GPU call it
+    for each chunk. A slight set is mapped in this process, unless it is to go to `gpus`.
     """
-    here = not gpus and is_slight(shards, schema.supervision != "attributes")
-    pieces = cut_into_pieces(shards, 1 if here else cores())
-    make_batcher = partial(_Batcher, schema, settings, truth, part, batch_size)
-    apply, reading = partial(_apply, function, make_batcher), make_batcher().reading
-    sizes = [piece.size for piece in pieces]
-
-    def whole(piece: Piece) -> list[_Outcome[T] | InputError]:
-        return [apply((f"{piece.rank:06d}-{piece.number}", read_piece(reading, piece)))]
-
-    def decode(piece: Piece) -> Iterator[Any]:
-        for at, chunk in enumerate(read_piece(reading, piece)):
-            yield f"{piece.rank:06d}-{piece.number}-{at:06d}", [chunk]
-
-    if gpus:
-        outputs = run_tasks(decode, pieces, sizes=sizes, then=apply, gpus=gpus)
+    mapper = partial(_Mapper, function, partial(_Batcher, schema, settings, truth, part, batch_size), shards)
+    if not gpus and is_slight(shards, schema.supervision != "attributes"):
+        outputs = (outcome for outcome in map(mapper().piece, cut_into_pieces(shards, 1)))
     else:
-        outputs = run_here(whole, pieces) if here else run_tasks(whole, pieces, sizes=sizes)
+        outputs = _on_actors(mapper, cut_into_pieces(shards, cores()), gpus)
     allowance = Allowance(settings.skip_bad)
-    outcomes: dict[str, _Outcome[T]] = {}
+    outcomes: list[_Outcome[T]] = []
     with closing(outputs):
-        for _, outcome, _ in outputs:
+        for outcome in outputs:
             if isinstance(outcome, InputError):
                 raise outcome
             allowance.spend(outcome.skipped)
-            outcomes[outcome.name] = outcome
-    if part is None and not any(outcome.scenes for outcome in outcomes.values()):
+            outcomes.append(outcome)
+    if part is None and not any(outcome.scenes for outcome in outcomes):
         raise InputError(f"{describe(shards)}: no scenes are here")
-    if part is None and schema.supervision == "regions" and not any(done.regional for done in outcomes.values()):
+    if part is None and schema.supervision == "regions" and not any(done.regional for done in outcomes):
         raise InputError(f"{describe(shards)}: the model reads boxes or given masks, and no object here has either")
     given = part is None and schema.attributes and schema.image_size is None
-    if given and not any(done.annotated for done in outcomes.values()):
+    if given and not any(done.annotated for done in outcomes):
         raise InputError(f"{describe(shards)}: the model reads attributes, and no object here has any")
-    return Mapped([outcomes[name].result for name in sorted(outcomes)], allowance.skipped)
+    return Mapped([done.result for done in sorted(outcomes, key=lambda done: done.name)], allowance.skipped)
 
 
 def read_batches(
@@ -161,18 +185,29 @@ def read_batches(
         yield from batcher.batches(read_piece(batcher.reading, Piece(shard, rank)))
 
 
-def _apply[T](
-    function: Callable[[str, Iterator[Batch]], T],
-    make_batcher: Callable[[], _Batcher],
-    named: tuple[str, Iterable[Chunk | Problem]],
-) -> _Outcome[T] | InputError:
-    """Bad input comes back as a value, because Ray Data would log a traceback."""
-    batcher, (name, chunks) = make_batcher(), named
-    try:
-        result = function(name, batcher.batches(chunks))
-    except InputError as error:
-        return error
-    return _Outcome(name, result, batcher.allowance.skipped, batcher.scenes, batcher.annotated, batcher.regional)
+def _on_actors[T](mapper: partial[_Mapper[T]], pieces: list[Piece], gpus: int) -> Generator[_Outcome[T] | InputError]:
+    import ray.data
+
+    from pipelines.data.datasource import balanced, cpus_each, read_chunks, stream
+
+    groups = balanced(pieces)
+    if gpus:
+        rows, pool = read_chunks(mapper().reading, groups), ray.data.ActorPoolStrategy(min_size=1, max_size=gpus)
+    else:
+        described = [[{"rank": at.rank, "number": at.number, "slices": at.slices} for at in group] for group in groups]
+        rows, size = ray.data.from_blocks(list(map(pa.Table.from_pylist, described))), min(cores(), len(groups))
+        pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=size, max_tasks_in_flight_per_actor=1)
+    mapped = rows.map_batches(
+        _Mapper,
+        fn_constructor_args=mapper.args,
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=pool,
+        num_cpus=0 if gpus else cpus_each(),
+        num_gpus=int(gpus > 0),
+    )
+    for block in stream(mapped):
+        yield from ray.get(block)["outcome"].to_pylist()
 
 
 def _written_labels(chunk: Chunk) -> list[list[str | None]]:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import ray.data
+
 from lcm.data.schema import Schema
 from lcm.errors import InputError
 from pipelines.data.ingest import Stored, describe, ingest, memory_budget
@@ -22,21 +24,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Prepared(Stored):
-    """The decoded scenes stay in the object store for as long as the process that prepared them keeps this."""
-
     annotated: int
     skipped: tuple[Problem, ...]
+    dataset: ray.data.Dataset | None
+    """The blocks, if they fit in the object store. They stay while the process that prepared them keeps this."""
 
     @property
     def resident(self) -> bool:
-        return all(stretch.block is not None for stretch in self.stretches)
+        return self.dataset is not None
 
     def source(self, rank: int = 0, workers: int = 1) -> Source:
         # These import torch, which the tasks that only decode must not pay for.
-        from pipelines.data.resident import ResidentSource
+        from pipelines.data.resident import resident_source
         from pipelines.data.streaming import StreamingSource
 
-        return (ResidentSource if self.resident else StreamingSource)(self, rank, workers)
+        if self.dataset is None:
+            return StreamingSource(self, rank, workers)
+        return resident_source(self, self.dataset, rank, workers)
 
     def under(self, schema: Schema) -> Prepared:
         """The same scenes on the axes of another model."""
@@ -57,7 +61,7 @@ def prepare(
     found = ingest(
         shards, settings, supervision, image_size=image_size, budget=memory_budget(settings), progress=progress
     )
-    survey = found.survey
+    survey, blocks = found.survey, [found.blocks[place] for place in sorted(found.blocks)]
     return Prepared(
         schema=survey.schema(supervision, found.reading.image_size, describe(shards)),
         shards=tuple(shard.model_copy(update={"checksum": found.checksums.get(shard.url)}) for shard in shards),
@@ -68,4 +72,5 @@ def prepare(
         weight=found.weight,
         reading=found.reading,
         stretches=tuple(found.stretches),
+        dataset=ray.data.from_arrow_refs(blocks) if blocks else None,  # type: ignore[arg-type]
     )

@@ -2,36 +2,31 @@
 
 from collections import defaultdict
 
+import ray.data
 from ray.exceptions import RayError
 
-from lcm.data.sources import SplitSource
-from pipelines.data.chunk import Chunk
+from lcm.data.sources import Source, SplitSource
+from pipelines.data.blocks import from_block
 from pipelines.data.decoding import Piece, read_piece, undamaged
 from pipelines.data.ingest import Stored
 from pipelines.data.table import Table
-from pipelines.data.tasks import fetch
 
 _FIRST_WAIT, _LATER_WAIT = 20.0, 0.5
 
 
-class ResidentSource(SplitSource):
-    def __init__(self, data: Stored, rank: int, workers: int) -> None:
-        table = Table(_chunks(data), data.schema, data.slots)
-        super().__init__(table.places, table.take, rank, workers)
-
-
-def _chunks(data: Stored) -> list[Chunk]:
+def resident_source(data: Stored, dataset: ray.data.Dataset, rank: int, workers: int) -> Source:
     """Ray rebuilds what a lost node held, if it has a CPU free. What does not come in time is read again here."""
-    chunks: dict[tuple[int, int], Chunk] = {}
-    lost: dict[int, list[range]] = defaultdict(list)
-    for stretch in data.stretches:
-        if stretch.span and stretch.block is not None:
-            try:
-                chunks[stretch.shard, stretch.span.start] = fetch(stretch.block, _LATER_WAIT if lost else _FIRST_WAIT)
-            except RayError:
-                lost[stretch.shard].append(stretch.span)
+    chunks, patience = [], _FIRST_WAIT
+    for block in dataset.to_arrow_refs():
+        try:
+            chunks.append(undamaged(from_block(ray.get(block, timeout=patience))))
+        except RayError:
+            patience = _LATER_WAIT
+    held, lost = {(chunk.shard, chunk.span) for chunk in chunks}, defaultdict(list)
+    for shard, span, _ in data.stretches:
+        if (data.shards[shard].url, span) not in held:
+            lost[shard].append(span)
     for shard, spans in lost.items():
-        for chunk in read_piece(data.reading, Piece(data.shards[shard], shard, spans=tuple(spans))):
-            chunk = undamaged(chunk)
-            chunks[shard, chunk.span.start] = chunk
-    return [chunks[place] for place in sorted(chunks)]
+        chunks += map(undamaged, read_piece(data.reading, Piece(data.shards[shard], shard, spans=tuple(spans))))
+    table = Table(sorted(chunks, key=lambda chunk: chunk.places.position[0]), data.schema, data.slots)
+    return SplitSource(table.places, table.take, rank, workers)

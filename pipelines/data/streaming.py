@@ -5,20 +5,21 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from itertools import count, groupby
 from typing import NamedTuple
 
 import numpy as np
+import ray.data
 from numpy.typing import NDArray
 
 from lcm.data.scenes import Scenes
 from lcm.data.splits import PARTS, Part, share_of
 from lcm.errors import InputError
-from pipelines.data.decoding import Piece, read_piece, undamaged
+from pipelines.data.blocks import from_block
+from pipelines.data.datasource import read_chunks, stream
+from pipelines.data.decoding import Piece, undamaged
 from pipelines.data.ingest import Stored
 from pipelines.data.table import Table
-from pipelines.data.tasks import run_tasks
 
 _BYTES_IN_FLIGHT_PER_READER = 2**26
 
@@ -115,13 +116,19 @@ class StreamingSource:
         data, readers = self._data, self._data.reading.settings.readers
         by_shard = groupby((claim for window in windows for claim in window), key=lambda claim: claim.shard)
         pieces = [Piece(data.shards[at], at, spans=tuple(claim.span for claim in claims)) for at, claims in by_shard]
-        work = partial(read_piece, replace(data.reading, part=part))
-        limit = readers * _BYTES_IN_FLIGHT_PER_READER
-        with closing(run_tasks(work, pieces, most_tasks=readers, most_bytes=limit)) as outputs:
+        if not pieces:
+            return
+        dataset = read_chunks(replace(data.reading, part=part), [[piece] for piece in pieces], readers)
+        options = dataset.context.execution_options
+        options.preserve_order = True
+        options.resource_limits = ray.data.ExecutionResources.for_limits(
+            object_store_memory=readers * _BYTES_IN_FLIGHT_PER_READER
+        )
+        with closing(stream(dataset)) as blocks:
             for window in windows:
                 chunks, rows, first = [], [], 0
                 for claim in window:
-                    chunk = undamaged(next(outputs).value)
+                    chunk = undamaged(from_block(ray.get(next(blocks))))
                     if len(chunk) != claim.scenes:
                         raise InputError(f"{chunk.shard}: the shard changed while the job was reading it")
                     chunks.append(copy.deepcopy(chunk) if len(window) > 1 else chunk)  # Frees the object store.

@@ -9,15 +9,15 @@ from typing import Any
 
 import psutil
 import ray
-from ray.actor import ActorHandle
 from ray.train import UserCallback
 from ray.train.backend import Backend, BackendConfig
+from ray.util.queue import Queue
 
 from pipelines.ray_internals import train_errors
 from pipelines.training.status import Status
 
-STARTED, LOST = "started", "lost"
-"""What the controller posts of a group of workers. It may post a loss more than once."""
+LOST = "lost"
+"""The controller's notice that a group of workers is gone. It may come more than once."""
 
 _PATIENCE = timedelta(minutes=30)  # of a collective; a dead peer is noticed much sooner, by Ray
 
@@ -36,7 +36,6 @@ class Rendezvous(BackendConfig):
     backend: str
     folder: str | None
     """On one machine, workers meet in a file here: torch's TCP store would listen on all addresses, open to anyone."""
-    board: ActorHandle
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -52,22 +51,25 @@ class _Backend(Backend):
             store = f"file://{folder}/{secrets.token_hex(8)}" if folder else worker_group.execute_single(0, _tcp_store)
             join = worker_group.execute_single_async
             ray.get([join(rank, _join, backend_config.backend, store, rank, size) for rank in range(size)])
-        ray.get(backend_config.board.post.remote(Status(STARTED)))
 
 
 @dataclass
-class Triage(UserCallback):
-    """`FailureConfig` retries any error of a worker, and none of the controller. So a bug is raised again here."""
+class Relay(UserCallback):
+    """Passes the first worker's reports, and losses of workers, on to the driver."""
 
-    board: ActorHandle
+    notices: Queue
+
+    def after_report(self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any) -> None:
+        self.notices.put(Status(**metrics[0]))
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        """`FailureConfig` retries any error of a worker, and none of the controller. So a bug is raised again here."""
         errors = list(worker_exceptions.values())
         if not any(isinstance(error, train_errors()) for error in errors):  # A death explains its peers' errors.
             for error in errors:
                 if not isinstance(error, _LOSSES):
                     raise error
-        ray.get(self.board.post.remote(Status(LOST, detail=str(errors[0]))))
+        self.notices.put(Status(LOST, detail=str(errors[0])))
 
 
 def _tcp_store() -> str:

@@ -8,56 +8,55 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import wait
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
-import ray
+import ray.train
 import torch
 from ray.actor import ActorHandle
-from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, get_context
+from ray.train import ControllerError, DataConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer, get_device
+from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lcm.data.sources import Source
 from lcm.distributed import Communicator, ProcessGroup, SingleProcess
 from pipelines.background import in_background
+from pipelines.data.prepared import Prepared
 from pipelines.devices import usable
-from pipelines.ray_internals import adapt_trainer, controller_callback, start_coordinator
+from pipelines.ray_internals import abort, adapt_trainer, controller_callback
 from pipelines.resources import embedded
-from pipelines.training.backend import LOST, STARTED, Rendezvous, Triage, WorkersLost
+from pipelines.training.backend import LOST, Relay, Rendezvous, WorkersLost
 from pipelines.training.folder import RunFolder
 from pipelines.training.job import Job
-from pipelines.training.noticeboard import POST_SECONDS, Noticeboard, Poster
 from pipelines.training.placement import Plan
 from pipelines.training.status import Status, Watch, unwatched
 from pipelines.training.worker import fit
 
-if TYPE_CHECKING:
-    from pipelines.data.prepared import Prepared
-
 Body = Callable[[Job, Source, Communicator, torch.device, Watch], Any]
 
+_REPORT_SECONDS = 1.0
 _HANG_UP = re.compile("closed by (remote )?peer|reset by peer|broken pipe|socket (unexpectedly )?closed", re.IGNORECASE)
 _NCCL_HANG_UP = re.compile("ncclRemoteError|remote process exit")
 
 
-def launch(job: Job, data: "Prepared", plan: Plan, watch: Watch = unwatched, body: Body = fit) -> Any:
+def launch(job: Job, data: Prepared, plan: Plan, watch: Watch = unwatched, body: Body = fit) -> Any:
     """Run `body` on every worker. Returns what it returns on the first."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    board = Noticeboard.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
-    follow = Attempts(job, plan, watch)
+    notices, follow = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here}), Attempts(job, plan, watch)
     with tempfile.TemporaryDirectory(prefix="lcm-train-") as scratch:
-        result = in_background(_trainer(lambda: _work(job, data, plan, board, body), job.out, plan, board, scratch).fit)
+        result = in_background(_trainer(job, data, plan, body, notices, scratch).fit)
         try:
-            while not wait([result], POST_SECONDS).done:
-                follow(ray.get(board.take.remote()))
-            follow(ray.get(board.take.remote()))
+            while not wait([result], _REPORT_SECONDS).done:
+                follow(notices.get_nowait_batch(len(notices)))
+            follow(notices.get_nowait_batch(len(notices)))
             return result.result().return_value  # type: ignore[attr-defined]
         except ControllerError as error:
             raise error.controller_failure from None
         finally:
-            if not result.done():
-                ray.get(board.stop_controller.remote())
-            ray.kill(board)
+            if not result.done() and follow.controller is not None:
+                abort(follow.controller)
+            notices.shutdown(force=True)
 
 
 class Attempts:
@@ -66,14 +65,16 @@ class Attempts:
     def __init__(self, job: Job, plan: Plan, watch: Watch) -> None:
         self._folder, self._run, self._plan, self._watch = RunFolder(job.out), job.settings.run, plan, watch
         self._waiting_since: float | None = None
+        self.controller: ActorHandle | None = None
         self._failures, self._reached = 0, self._folder.checkpoints()
         self._await_workers()
 
-    def __call__(self, notices: list[Status]) -> None:
+    def __call__(self, notices: list[Status | ActorHandle]) -> None:
         for notice in notices:
-            if notice.task == STARTED:
-                self._waiting_since = None
+            if not isinstance(notice, Status):
+                self.controller = notice
             elif notice.task != LOST:
+                self._waiting_since = None
                 self._watch(notice)
             elif self._waiting_since is None:
                 self._recover(notice.detail)
@@ -96,18 +97,19 @@ class Attempts:
         self._watch(resume or Status("start", detail=str(self._plan)))
 
 
-def _trainer(work: Callable[[], Any], out: str, plan: Plan, board: ActorHandle, scratch: str) -> TorchTrainer:
-    alone = embedded()
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+def _trainer(job: Job, data: Prepared, plan: Plan, body: Body, notices: Queue, scratch: str) -> TorchTrainer:
+    alone, resident, bare = embedded(), data.resident, replace(data, dataset=None)
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")  # The controller takes one report each time.
     os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "20")
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", str(int(not alone)))
-    start_coordinator()
     # Type checkers see the first version of Ray Train under these names.
     workers: Any = plan.workers if plan.min_workers == plan.workers else (plan.min_workers, plan.workers)
-    callbacks: list[Any] = [Triage(board), controller_callback(board)]
+    callbacks: list[Any] = [Relay(notices), controller_callback(notices)]
     trainer = TorchTrainer(
-        work,
-        torch_config=Rendezvous(plan.backend, scratch if alone else None, board),  # type: ignore[arg-type]
+        lambda: _work(job, bare, resident, plan, body),
+        torch_config=Rendezvous(plan.backend, scratch if alone else None),  # type: ignore[arg-type]
+        datasets={} if data.dataset is None else {"scenes": data.dataset},
+        dataset_config=DataConfig(datasets_to_split=[]),  # Each worker takes its share of every batch.
         scaling_config=ScalingConfig(
             num_workers=workers,
             use_gpu=plan.gpus > 0,
@@ -120,21 +122,42 @@ def _trainer(work: Callable[[], Any], out: str, plan: Plan, board: ActorHandle, 
             callbacks=callbacks,
         ),
     )
-    adapt_trainer(trainer, run_id=hashlib.sha256(out.encode()).hexdigest()[:32])
+    adapt_trainer(trainer, run_id=hashlib.sha256(job.out.encode()).hexdigest()[:32])
     return trainer
 
 
-def _work(job: Job, data: "Prepared", plan: Plan, board: ActorHandle, body: Body) -> Any:
-    context = get_context()
+class _Reporter:
+    """Reports the first and last status of each task, and one a second in between.
+
+    All workers must report together, so the first one's clock decides. It is asked only where a step waits for the host
+    anyway: if it logs, or is the search's.
+    """
+
+    def __init__(self, comm: Communicator) -> None:
+        self._comm, self._task, self._due = comm, "", 0.0
+
+    def __call__(self, status: Status) -> None:
+        edge = status.task != self._task or status.done == status.total > 0
+        on_host = status.terms or status.task == "search"
+        if edge or (on_host and self._comm.broadcast(torch.tensor(int(time.monotonic() >= self._due)))):
+            # Otherwise the worker would wait until the controller has taken the report before.
+            ray.train.report(vars(status), checkpoint_upload_mode=ray.train.CheckpointUploadMode.ASYNC)
+            self._task, self._due = status.task, time.monotonic() + _REPORT_SECONDS
+
+
+def _work(job: Job, data: Prepared, resident: bool, plan: Plan, body: Body) -> Any:
+    context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     device = usable(get_device(), job.settings.run.device)
     torch.set_num_threads(plan.threads)
-    report = Poster(board) if rank == 0 else unwatched
     met = False
     try:
         comm = ProcessGroup(device) if size > 1 else SingleProcess()
+        report = _Reporter(comm)
         report(Status("workers", detail=f"{_whereabouts(comm)} ({device.type})"))
         met = True
+        if resident:
+            data = replace(data, dataset=ray.train.get_dataset_shard("scenes").materialize())
         return body(job, data.source(rank, size), comm, device, report)
     except Exception as error:
         if isinstance(error, RuntimeError) and peer_is_gone(error, met):

@@ -1,7 +1,7 @@
 """What a long job tells whoever watches it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -10,6 +10,7 @@ class Status:
     done: int = 0
     total: int = 0  # 0 if unknown
     detail: str = ""
+    terms: dict[str, float] = field(default_factory=dict)  # of a training step that logs
 
 
 Watch = Callable[[Status], None]

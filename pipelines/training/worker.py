@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Generator
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 
 import torch
 
@@ -18,8 +18,6 @@ from pipelines.training.folder import RunFolder
 from pipelines.training.job import Job
 from pipelines.training.journal import Journal
 from pipelines.training.status import Status, Watch, unwatched
-
-__all__ = ["Job", "fit", "steps"]
 
 SINGLE_PROCESS = SingleProcess()
 _SHOWN_TERMS = ("loss", "reconstruction", "nll", "h")
@@ -40,18 +38,8 @@ def fit(
         if progress.terms or progress.stage != stage:
             stage = progress.stage
             detail = "  ".join(f"{name} {progress.terms[name]:.4g}" for name in _SHOWN_TERMS if name in progress.terms)
-        report(Status(stage, progress.stage_step, progress.stage_steps, detail))
+        report(Status(stage, progress.stage_step, progress.stage_steps, detail, progress.terms))
     return trainer.assess(assess) if assess else {}
-
-
-def steps(
-    job: Job, source: Source, comm: Communicator = SINGLE_PROCESS, device: torch.device | str = "cpu"
-) -> Generator[tuple[Trainer, Progress], None, None]:
-    """Train from the last checkpoint, and yield after each step. The model is written only if the end is reached."""
-    trainer, resumed = _restore(job, source, comm, device)
-    with closing(_run(job, trainer, comm, resumed)) as run:
-        for progress in run:
-            yield trainer, progress
 
 
 def _restore(job: Job, source: Source, comm: Communicator, device: torch.device | str) -> tuple[Trainer, int]:

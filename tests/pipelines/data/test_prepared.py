@@ -1,6 +1,7 @@
 from collections import Counter
 from dataclasses import replace
 from itertools import islice
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,10 +13,10 @@ from lcm.data.splits import PARTS, identities, rows_of
 from lcm.errors import InputError
 from pipelines import storage
 from pipelines.data import decoding, resident
+from pipelines.data.blocks import from_block
 from pipelines.data.mapping import map_shards, read_batches
 from pipelines.data.prepared import prepare
 from pipelines.data.settings import DataSettings
-from pipelines.data.tasks import fetch, run_tasks
 from pipelines.shards.listing import list_shards
 
 SCENES = 200
@@ -133,9 +134,9 @@ def test_a_task_that_holds_every_cpu_can_still_read(kept, streamed):
     assert ray.get(count.remote(kept, streamed), timeout=120) == [len(in_part("train"))] * 2
 
 
-def test_kept_pixels_are_not_copied_out_of_the_object_store():
-    (output,) = run_tasks(lambda size: [np.ones(size, np.uint8)], [2**20])
-    assert np.shares_memory(output.value, fetch(output.block, 10))
+def test_kept_pixels_are_not_copied_out_of_the_object_store(kept):
+    block = kept.dataset.to_arrow_refs()[0]
+    assert np.shares_memory(from_block(ray.get(block)).images, from_block(ray.get(block)).images)
 
 
 def test_a_lost_chunk_is_read_again(kept, monkeypatch):
@@ -144,7 +145,7 @@ def test_a_lost_chunk_is_read_again(kept, monkeypatch):
         raise ray.exceptions.RaySystemError("lost")
 
     monkeypatch.setattr(resident, "_FIRST_WAIT", 0.1)
-    damaged = replace(kept, stretches=(kept.stretches[0]._replace(block=lose.remote()), *kept.stretches[1:]))
+    damaged = replace(kept, dataset=Mock(to_arrow_refs=lambda: [lose.remote(), *kept.dataset.to_arrow_refs()[1:]]))
     assert torch.equal(next(damaged.source().batches(64, 0, 0)).images, next(kept.source().batches(64, 0, 0)).images)
 
 
@@ -229,7 +230,7 @@ def test_one_shard_on_s3_is_shared_out_among_tasks(shards, kept, s3, monkeypatch
         kept.schema,
         SMALL,
     )
-    assert [name for name, _ in mapped.results] == ["000000-0", "000000-1", "000000-2"]
+    assert [name for name, _ in mapped.results] == ["000000-000000000", "000000-000000043", "000000-000000086"]
     assert Counter(key for _, keys in mapped.results for key in keys) == Counter(f"s{n}" for n in range(130))
 
 

@@ -168,7 +168,7 @@ def test_few_images_are_inferred_without_tasks_to_the_same_table(pictured, tmp_p
     run, data = str(pictured / "run"), str(pictured / "data")
     infer(run, data, str(tmp_path / "tasks"), DATA)
     monkeypatch.setattr("pipelines.data.decoding._SLIGHT_PICTURED_BYTES", 2**23)
-    monkeypatch.setattr("pipelines.data.mapping.run_tasks", None)
+    monkeypatch.setattr("pipelines.data.mapping._on_actors", None)
     infer(run, data, str(tmp_path / "here"), DATA)
     assert pq.read_table(tmp_path / "here") == pq.read_table(tmp_path / "tasks")
 

@@ -9,7 +9,7 @@ import torch
 
 from pipelines import storage
 from pipelines.settings import override
-from pipelines.training.backend import LOST, STARTED, WorkersLost
+from pipelines.training.backend import LOST, WorkersLost
 from pipelines.training.folder import RunFolder
 from pipelines.training.job import Job
 from pipelines.training.launch import Attempts, launch, peer_is_gone
@@ -46,7 +46,7 @@ def test_lost_workers_are_replaced_and_a_bug_ends_the_run(tmp_path, quick, small
 
 
 def test_only_losses_with_no_checkpoint_between_them_add_up(tmp_path, quick, small):
-    seen, loss = [], [Status(STARTED), Status(LOST, detail="node gone"), Status(LOST)]
+    seen, loss = [], [Status("workers"), Status(LOST, detail="node gone"), Status(LOST)]
     follow = Attempts(Job(override(quick, {"run.max_failures": 1}), small.schema, str(tmp_path)), TWO, seen.append)
     follow(loss)
     storage.write(RunFolder(str(tmp_path)).checkpoint(7), b"")

@@ -1,6 +1,7 @@
 import errno
 import os
 import struct
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from pipelines import storage
 from pipelines.settings import override
 from pipelines.training.folder import RunFolder
 from pipelines.training.job import Job
-from pipelines.training.worker import fit, steps
+from pipelines.training.worker import fit
 
 
 def claimed(path, settings, data):
@@ -35,18 +36,24 @@ def plotted_losses(folder):
     return found
 
 
+def interrupt(stage, stage_step, status):
+    if status.task == stage and status.done >= stage_step:
+        raise KeyboardInterrupt
+
+
 def test_a_run_that_is_cut_in_every_stage_ends_as_one_that_is_not(tmp_path, quick, small):
     whole, job = claimed(tmp_path / "whole", quick, small)
     fit(job, small.source())
     cut, job = claimed(tmp_path / "cut", quick, small)
     for stage, stage_step in (("relax", 22), ("search", 1), ("joint", 22)):
-        run = steps(job, small.source())
-        next(progress for _, progress in run if progress.stage == stage and progress.stage_step >= stage_step)
-        run.close()
+        with pytest.raises(KeyboardInterrupt):
+            fit(job, small.source(), report=partial(interrupt, stage, stage_step))
         assert cut.checkpoints()
         assert not cut.trained
     saved = cut.checkpoints()[-1]
-    assert next(progress.step for _, progress in list(steps(job, small.source()))) == saved + 1
+    rest = []
+    fit(job, small.source(), report=rest.append)
+    assert saved + len(rest) == whole.record().steps
 
     assert storage.read(cut.path("graph.json")) == storage.read(whole.path("graph.json"))
     assert cut.record().validation == whole.record().validation
