@@ -92,8 +92,6 @@ def _embed(verbose: bool) -> Iterator[None]:
     # Nothing collects an embedded Ray's metrics, and each moment that they take stalls all the threads of a step.
     os.environ.setdefault("RAY_enable_metrics_collection", "0")
     os.environ.setdefault("REPORTER_UPDATE_INTERVAL_MS", "60000")
-    if not verbose:  # Each pool of actors would print an error about a restart that has not happened (ray#53727).
-        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     import ray
 
     temp = tempfile.gettempdir()

@@ -24,6 +24,13 @@ def init_offline(folder: str, logs: bool, **options: Any) -> None:
         ray.init("local", include_dashboard=False, log_to_driver=logs, _temp_dir=folder, **options)
 
 
+def hasten_data() -> None:
+    """A pass of Ray Data runs one task at a time until it looks at its resources again: by default, a second later."""
+    from ray.data._internal.execution.resource_manager import ResourceManager
+
+    ResourceManager.GLOBAL_LIMITS_UPDATE_INTERVAL_S = 0.01  # type: ignore[assignment]
+
+
 def train_errors() -> type[Exception]:
     """The base of what Ray Train says of a worker that died or stopped answering."""
     from ray.train.v2._internal.exceptions import RayTrainError

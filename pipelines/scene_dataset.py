@@ -14,13 +14,11 @@ from lcm.overrides import override
 from lcm.perception.regions.measurement import Regions
 from pipelines.data.blocks import from_block
 from pipelines.data.chunk import Chunk
-from pipelines.data.datasource import read_chunks
-from pipelines.data.decoding import cut_into_pieces, undamaged
+from pipelines.data.decoding import undamaged
 from pipelines.data.prepared import prepare
 from pipelines.data.settings import DataSettings
 from pipelines.data.survey import Requested
 from pipelines.data.table import Table
-from pipelines.resources import cores
 from pipelines.scene_table import attribute_column, box_column, list_column, word_column
 from pipelines.shards.listing import list_shards
 
@@ -35,11 +33,7 @@ def read_scenes(url: str, supervision: Requested = "auto", **settings: object) -
     if not ray.is_initialized():  # As all of Ray Data's readers do.
         ray.init()
     data = prepare(shards, chosen, supervision)
-    chunks = data.dataset
-    if chunks is None:
-        ranks = {stretch.shard for stretch in data.stretches}
-        chunks = read_chunks(data.reading, [[each] for each in cut_into_pieces(shards, cores()) if each.rank in ranks])
-    return chunks.map_batches(partial(_scenes, data.schema), batch_size=1, batch_format="pyarrow")
+    return data.dataset().map_batches(partial(_scenes, data.schema), batch_size=1, batch_format="pyarrow")
 
 
 def _scenes(schema: Schema, block: pa.Table) -> Iterator[pa.Table]:

@@ -12,6 +12,7 @@ from ray.data.block import BlockMetadata
 
 from pipelines.data.blocks import to_block
 from pipelines.data.decoding import Piece, Reading, read_piece
+from pipelines.ray_internals import hasten_data
 from pipelines.resources import cores, embedded
 
 _TASK_BYTES = 2**28
@@ -51,6 +52,7 @@ def cpus_each() -> int:
 
 def stream(dataset: ray.data.Dataset) -> Generator[ray.ObjectRef, None, None]:
     """Execute, with a block for each row as soon as it is made. Ray Data would hold rows back to join them."""
+    hasten_data()
     logging.getLogger("ray.data").setLevel(logging.getLogger("ray").getEffectiveLevel())
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
     dataset.context.target_max_block_size = 1

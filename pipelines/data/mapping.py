@@ -21,7 +21,7 @@ from pipelines.data.decoding import Piece, Reading, cut_into_pieces, is_slight, 
 from pipelines.data.ingest import describe
 from pipelines.data.settings import DataSettings
 from pipelines.data.table import Table
-from pipelines.resources import cores
+from pipelines.resources import cores, embedded
 from pipelines.shards.images import Size
 from pipelines.shards.listing import Shard
 from pipelines.shards.problems import Allowance, Problem
@@ -205,6 +205,7 @@ def _on_actors[T](mapper: partial[_Mapper[T]], pieces: list[Piece], gpus: int) -
         compute=pool,
         num_cpus=0 if gpus else cpus_each(),
         num_gpus=int(gpus > 0),
+        max_restarts=0 if embedded() else -1,  # One machine has no node to lose, and is spared a notice (ray#53727).
     )
     for block in stream(mapped):
         yield from ray.get(block)["outcome"].to_pylist()

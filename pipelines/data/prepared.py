@@ -6,19 +6,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import ray.data
+import ray
 
 from lcm.data.schema import Schema
 from lcm.errors import InputError
+from pipelines.data.decoding import cut_into_pieces
 from pipelines.data.ingest import Stored, describe, ingest, memory_budget
 from pipelines.data.settings import DataSettings
 from pipelines.data.survey import Requested
+from pipelines.resources import cores
 from pipelines.shards.images import Size
 from pipelines.shards.listing import Shard
 from pipelines.shards.problems import Problem
 from pipelines.shards.publish import Progress
 
 if TYPE_CHECKING:
+    from ray.data import Dataset
+
     from lcm.data.sources import Source
 
 
@@ -26,21 +30,33 @@ if TYPE_CHECKING:
 class Prepared(Stored):
     annotated: int
     skipped: tuple[Problem, ...]
-    dataset: ray.data.Dataset | None
-    """The blocks, if they fit in the object store. They stay while the process that prepared them keeps this."""
+    blocks: tuple[ray.ObjectRef, ...]
+    """Of `stretches`, if they fit in the object store. They stay while the process that prepared them keeps this."""
 
     @property
     def resident(self) -> bool:
-        return self.dataset is not None
+        return bool(self.blocks)
+
+    def dataset(self) -> Dataset:
+        """A row for each chunk. It is materialised if the data is resident."""
+        import ray.data
+
+        from pipelines.data.datasource import read_chunks
+
+        if self.resident:
+            return ray.data.from_arrow_refs([*self.blocks])  # type: ignore[list-item]
+        filled = {stretch.shard for stretch in self.stretches}  # An empty block would have no schema.
+        pieces = cut_into_pieces(self.shards, cores())
+        return read_chunks(self.reading, [[piece] for piece in pieces if piece.rank in filled])
 
     def source(self, rank: int = 0, workers: int = 1) -> Source:
         # These import torch, which the tasks that only decode must not pay for.
         from pipelines.data.resident import resident_source
         from pipelines.data.streaming import StreamingSource
 
-        if self.dataset is None:
-            return StreamingSource(self, rank, workers)
-        return resident_source(self, self.dataset, rank, workers)
+        return (
+            resident_source(self, self.blocks, rank, workers) if self.resident else StreamingSource(self, rank, workers)
+        )
 
     def under(self, schema: Schema) -> Prepared:
         """The same scenes on the axes of another model."""
@@ -61,7 +77,7 @@ def prepare(
     found = ingest(
         shards, settings, supervision, image_size=image_size, budget=memory_budget(settings), progress=progress
     )
-    survey, blocks = found.survey, [found.blocks[place] for place in sorted(found.blocks)]
+    survey = found.survey
     return Prepared(
         schema=survey.schema(supervision, found.reading.image_size, describe(shards)),
         shards=tuple(shard.model_copy(update={"checksum": found.checksums.get(shard.url)}) for shard in shards),
@@ -72,5 +88,5 @@ def prepare(
         weight=found.weight,
         reading=found.reading,
         stretches=tuple(found.stretches),
-        dataset=ray.data.from_arrow_refs(blocks) if blocks else None,  # type: ignore[arg-type]
+        blocks=tuple(found.blocks[place] for place in sorted(found.blocks)),
     )

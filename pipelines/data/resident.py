@@ -1,8 +1,9 @@
 """Batches from data that was decoded once into the object store. The workers and trials of a node share its pixels."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
-import ray.data
+import ray
 from ray.exceptions import RayError
 
 from lcm.data.sources import Source, SplitSource
@@ -14,10 +15,10 @@ from pipelines.data.table import Table
 _FIRST_WAIT, _LATER_WAIT = 20.0, 0.5
 
 
-def resident_source(data: Stored, dataset: ray.data.Dataset, rank: int, workers: int) -> Source:
+def resident_source(data: Stored, blocks: Sequence[ray.ObjectRef], rank: int, workers: int) -> Source:
     """Ray rebuilds what a lost node held, if it has a CPU free. What does not come in time is read again here."""
     chunks, patience = [], _FIRST_WAIT
-    for block in dataset.to_arrow_refs():
+    for block in blocks:
         try:
             chunks.append(undamaged(from_block(ray.get(block, timeout=patience))))
         except RayError:

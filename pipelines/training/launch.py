@@ -45,7 +45,7 @@ def launch(job: Job, data: Prepared, plan: Plan, watch: Watch = unwatched, body:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     notices, follow = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here}), Attempts(job, plan, watch)
     with tempfile.TemporaryDirectory(prefix="lcm-train-") as scratch:
-        result = in_background(_trainer(job, data, plan, body, notices, scratch).fit)
+        result = in_background(lambda: _trainer(job, data, plan, body, notices, scratch).fit())
         try:
             while not wait([result], _REPORT_SECONDS).done:
                 follow(notices.get_nowait_batch(len(notices)))
@@ -98,7 +98,7 @@ class Attempts:
 
 
 def _trainer(job: Job, data: Prepared, plan: Plan, body: Body, notices: Queue, scratch: str) -> TorchTrainer:
-    alone, resident, bare = embedded(), data.resident, replace(data, dataset=None)
+    alone, resident, bare = embedded(), data.resident, replace(data, blocks=())
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")  # The controller takes one report each time.
     os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "20")
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", str(int(not alone)))
@@ -108,7 +108,7 @@ def _trainer(job: Job, data: Prepared, plan: Plan, body: Body, notices: Queue, s
     trainer = TorchTrainer(
         lambda: _work(job, bare, resident, plan, body),
         torch_config=Rendezvous(plan.backend, scratch if alone else None),  # type: ignore[arg-type]
-        datasets={} if data.dataset is None else {"scenes": data.dataset},
+        datasets={"scenes": data.dataset()} if resident else {},
         dataset_config=DataConfig(datasets_to_split=[]),  # Each worker takes its share of every batch.
         scaling_config=ScalingConfig(
             num_workers=workers,
@@ -157,7 +157,7 @@ def _work(job: Job, data: Prepared, resident: bool, plan: Plan, body: Body) -> A
         report(Status("workers", detail=f"{_whereabouts(comm)} ({device.type})"))
         met = True
         if resident:
-            data = replace(data, dataset=ray.train.get_dataset_shard("scenes").materialize())
+            data = replace(data, blocks=(*ray.train.get_dataset_shard("scenes").materialize().to_arrow_refs(),))
         return body(job, data.source(rank, size), comm, device, report)
     except Exception as error:
         if isinstance(error, RuntimeError) and peer_is_gone(error, met):

@@ -4,6 +4,7 @@ controller's handle in test_launch.py."""
 import ast
 from pathlib import Path
 
+from ray.data._internal.execution.resource_manager import ResourceManager
 from ray.train import RunConfig
 from ray.train.torch import TorchTrainer
 from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
@@ -21,6 +22,12 @@ def test_no_other_module_imports_a_private_part_of_ray():
                 names = [f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names]
                 users |= {path.name for name in names if name.startswith("ray.") and ("._" in name or ".v2" in name)}
     assert users == {"ray_internals.py"}
+
+
+def test_ray_data_still_reads_the_interval_that_is_shortened():
+    ray_internals.hasten_data()
+    methods = [each.__code__ for each in vars(ResourceManager).values() if hasattr(each, "__code__")]
+    assert any("GLOBAL_LIMITS_UPDATE_INTERVAL_S" in method.co_names for method in methods)
 
 
 def test_a_failed_health_check_is_an_error_of_ray_train():

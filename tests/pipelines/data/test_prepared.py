@@ -1,7 +1,6 @@
 from collections import Counter
 from dataclasses import replace
 from itertools import islice
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -135,7 +134,7 @@ def test_a_task_that_holds_every_cpu_can_still_read(kept, streamed):
 
 
 def test_kept_pixels_are_not_copied_out_of_the_object_store(kept):
-    block = kept.dataset.to_arrow_refs()[0]
+    block = kept.blocks[0]
     assert np.shares_memory(from_block(ray.get(block)).images, from_block(ray.get(block)).images)
 
 
@@ -145,7 +144,7 @@ def test_a_lost_chunk_is_read_again(kept, monkeypatch):
         raise ray.exceptions.RaySystemError("lost")
 
     monkeypatch.setattr(resident, "_FIRST_WAIT", 0.1)
-    damaged = replace(kept, dataset=Mock(to_arrow_refs=lambda: [lose.remote(), *kept.dataset.to_arrow_refs()[1:]]))
+    damaged = replace(kept, blocks=(lose.remote(), *kept.blocks[1:]))
     assert torch.equal(next(damaged.source().batches(64, 0, 0)).images, next(kept.source().batches(64, 0, 0)).images)
 
 
