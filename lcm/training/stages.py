@@ -61,6 +61,18 @@ class Stage(ABC):
         table = context.strength_table()
         model.graph = read_graph(model.graph, model.g_z.structure, estimate.edges, table, context.comm)
 
+    def blank_graph(self) -> Graph:
+        """What the encoder can and cannot read, and so what the graph is to be learnt from."""
+        model, source, comm = self.context.model, self.context.source, self.context.comm
+        failure, readings = model.encoder.failure(source, comm), model.encoder.validate(source, comm)
+        fields = {
+            "readings": readings,
+            "unread": [each.name for each in readings if not each.read and each.of != "label"],
+        }
+        if model.encoder.annotations_suffice():
+            return model.empty_graph(None).model_copy(update=fields | {"from_annotations": True, "misread": failure})
+        return model.empty_graph(failure).model_copy(update=fields)
+
     def _batches(self, size: int) -> Prefetcher:
         context, state = self.context, self.context.state
         batches = context.source.batches(size, len(STAGES) * context.recipe.seed + state.stage, state.stage_step)
@@ -99,6 +111,8 @@ class Perceive(Stage):
             yield from descend(context, groups, settings.steps, shares, prefetcher, shares=True)
             context.encoder_threads = torch.get_num_threads()
         encoder.calibrate(context.comm)
+        if encoder.trainable:  # Here, the trials of a sweep share the work.
+            context.model.graph = self.blank_graph()
 
 
 class Relax(Stage):
@@ -109,7 +123,8 @@ class Relax(Stage):
     def steps(self) -> Iterator[Step]:
         context, model = self.context, self.context.model
         if model.structural is None:
-            model.graph = self._blank_graph()
+            if not model.graph.readings:
+                model.graph = self.blank_graph()
             pooled, context.state.fences = context.cleaned.scenes, context.cleaned.fences
             expansion, sizes = fit_expansion(pooled, model.found), pooled.count.clamp_min(0).bincount().double()
             blank = StructuralModel(expansion, Structure(()), sizes / sizes.sum())
@@ -121,18 +136,6 @@ class Relax(Stage):
         )
         yield from learner.steps()
         state.estimate, state.networks = learner.estimate, {}
-
-    def _blank_graph(self) -> Graph:
-        """What the encoder can and cannot read, and so what the graph is to be learnt from."""
-        model, source, comm = self.context.model, self.context.source, self.context.comm
-        failure, readings = model.encoder.failure(source, comm), model.encoder.validate(source, comm)
-        fields = {
-            "readings": readings,
-            "unread": [each.name for each in readings if not each.read and each.of != "label"],
-        }
-        if model.encoder.annotations_suffice():
-            return model.empty_graph(None).model_copy(update=fields | {"from_annotations": True, "misread": failure})
-        return model.empty_graph(failure).model_copy(update=fields)
 
     def _minimise(self, rates: list[tuple[list[Tensor], float]], terms: Terms) -> Iterator[Step]:
         context, steps = self.context, self.context.recipe.structure.relax_steps
