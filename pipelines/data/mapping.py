@@ -1,5 +1,6 @@
 """Scenes under a trained model's schema, for inference and evaluation: once each, in stored order."""
 
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -197,16 +198,18 @@ def _on_actors[T](mapper: partial[_Mapper[T]], pieces: list[Piece], gpus: int) -
         described = [[{"rank": at.rank, "number": at.number, "slices": at.slices} for at in group] for group in groups]
         rows, size = ray.data.from_blocks(list(map(pa.Table.from_pylist, described))), min(cores(), len(groups))
         pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=size, max_tasks_in_flight_per_actor=1)
-    mapped = rows.map_batches(
-        _Mapper,
-        fn_constructor_args=mapper.args,
-        batch_size=None,
-        batch_format="pyarrow",
-        compute=pool,
-        num_cpus=0 if gpus else cpus_each(),
-        num_gpus=int(gpus > 0),
-        max_restarts=0 if embedded() else -1,  # One machine has no node to lose, and is spared a notice (ray#53727).
-    )
+    # Actors that can restart print a false alarm (ray#53727). One machine has no node to lose, so it is spared that.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        mapped = rows.map_batches(
+            _Mapper,
+            fn_constructor_args=mapper.args,
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=pool,
+            num_cpus=0 if gpus else cpus_each(),
+            num_gpus=int(gpus > 0),
+            max_restarts=0 if embedded() else -1,
+        )
     for block in stream(mapped):
         yield from ray.get(block)["outcome"].to_pylist()
 
