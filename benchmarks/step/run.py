@@ -12,6 +12,7 @@ CASES: dict[str, Callable[[], dict[str, Any]]] = {
     "steps": beside_peer.steps,
     "terms-4x5": partial(terms.compare, 4, 5),
     "terms-10x16": partial(terms.compare, 10, 16),
+    "through-ray": scaling.through_ray,
     "scaling": scaling.measure,
     "race": beside_peer.race,
 }

@@ -3,7 +3,9 @@
 import multiprocessing
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
@@ -51,43 +53,63 @@ def _through_ray(data: "Prepared", workers: int, threads: int, batch: int = BATC
     return batch / step, fmean(row["waited"] for row in rows) / step
 
 
-def _round() -> dict[str, float]:
-    """Ray is shut down before the loop is timed in memory."""
+def _scenes() -> tuple["Prepared", Scenes]:
+    from pipelines.data.prepared import prepare
+
+    data = prepare(list_shards(str(data_set("tabletop", 0, 10_000, images=True))), Settings().data)
+    return data, Scenes.concatenate(list(data.source().scan("train", 1024)))
+
+
+def _apart(schema: Schema, scenes: Scenes, processes: int, threads: int, batch: int = BATCH) -> float:
+    """Scenes per second of independent processes, with no Ray running."""
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        runs = [pool.submit(_in_memory, schema, scenes, threads, batch) for _ in range(processes)]
+        return sum(run.result() for run in runs)
+
+
+def _beside_memory() -> dict[str, float]:
     with connect("local"):
-        from pipelines.data.prepared import prepare
-
-        data = prepare(list_shards(str(data_set("tabletop", 0, 10_000, images=True))), Settings().data)
-        schema, scenes = data.schema, Scenes.concatenate(list(data.source().scan("train", 1024)))
-        shared, doubled, one = (_through_ray(data, *shape)[0] for shape in ((2, 1), (2, 1, 2 * BATCH), (1, 1)))
+        data, scenes = _scenes()
         ray, waiting = _through_ray(data, 1, 2)
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-
-        def apart(processes: int, threads: int, batch: int = BATCH) -> float:
-            runs = [pool.submit(_in_memory, schema, scenes, threads, batch) for _ in range(processes)]
-            return sum(run.result() for run in runs)
-
-        bare, alone, pair, dispatch = apart(1, 2), apart(1, 1), apart(2, 1), 1 / apart(1, 1, batch=1)
+    bare = _apart(data.schema, scenes, 1, 2)
     return {
         "in_memory_scenes_per_second": bare,
         "ray_scenes_per_second": ray,
         "ray_over_memory": ray / bare,
         "waiting_share": waiting,
-        "one_core_worker_scenes_per_second": one,
-        "two_processes_over_one": pair / alone,
-        "two_workers_over_one_same_batch_each": doubled / one,
-        "two_workers_over_one_same_batch_in_all": shared / one,
-        "one_scene_step_seconds": dispatch,
-        "gradient_bytes": sum(weight.nbytes for weight in Model(schema, Settings().perception, 0).parameters()),
     }
 
 
-def measure() -> dict[str, Any]:
+def _two_workers() -> dict[str, float]:
+    with connect("local"):
+        data, scenes = _scenes()
+        shared, doubled, one = (_through_ray(data, *shape)[0] for shape in ((2, 1), (2, 1, 2 * BATCH), (1, 1)))
+    apart = partial(_apart, data.schema, scenes)
+    return {
+        "one_core_worker_scenes_per_second": one,
+        "two_processes_over_one": apart(2, 1) / apart(1, 1),
+        "two_workers_over_one_same_batch_each": doubled / one,
+        "two_workers_over_one_same_batch_in_all": shared / one,
+        "one_scene_step_seconds": 1 / apart(1, 1, batch=1),
+        "gradient_bytes": sum(weight.nbytes for weight in Model(data.schema, Settings().perception, 0).parameters()),
+    }
+
+
+def _medians(figures: Callable[[], dict[str, float]]) -> dict[str, Any]:
     """Each figure in every round, and its median: a shared machine drifts by a tenth within minutes."""
-    rounds = [_round() for _ in range(ROUNDS)]
+    rounds = [figures() for _ in range(ROUNDS)]
     columns = {name: [round(each[name], 4) for each in rounds] for name in rounds[0]}
-    middle = {name: median(column) for name, column in columns.items()}
-    dispatch, size = middle["one_scene_step_seconds"], middle["gradient_bytes"]
-    return middle | {"rounds": columns, "estimate": {gpus: _estimate(gpus, dispatch, size) for gpus in (1, 8, 64)}}
+    return {name: median(column) for name, column in columns.items()} | {"rounds": columns}
+
+
+def through_ray() -> dict[str, Any]:
+    return _medians(_beside_memory)
+
+
+def measure() -> dict[str, Any]:
+    found = _medians(_two_workers)
+    dispatch, size = found["one_scene_step_seconds"], found["gradient_bytes"]
+    return found | {"estimate": {gpus: _estimate(gpus, dispatch, size) for gpus in (1, 8, 64)}}
 
 
 def _estimate(gpus: int, dispatch: float, size: float, batch: int = 256) -> dict[str, float]:

@@ -203,7 +203,7 @@ def _on_actors[T](mapper: partial[_Mapper[T]], pieces: list[Piece], gpus: int) -
         mapped = rows.map_batches(
             _Mapper,
             fn_constructor_args=mapper.args,
-            batch_size=None,
+            batch_size=1 if gpus else None,
             batch_format="pyarrow",
             compute=pool,
             num_cpus=0 if gpus else cpus_each(),

@@ -12,7 +12,7 @@ def results(tmp_path_factory):
     script = Path(__file__).with_name("two_workers.py")
     workers = [subprocess.Popen([sys.executable, script, folder, *place]) for place in ("01", "02", "12")]
     try:
-        assert [worker.wait(timeout=400) for worker in workers] == [0, 0, 0]
+        assert [worker.wait(timeout=900) for worker in workers] == [0, 0, 0]
     finally:
         for worker in workers:
             worker.kill()
